@@ -1,0 +1,1280 @@
+#!/usr/bin/env python3
+"""Progress: what happened in this project while you were not watching?
+
+Coding agents append to a journal, and a person reads it in the terminal. Each section
+below opens with `# ===` and leans only on the ones before it:
+
+    Entries         what may be written, and how text is made safe
+    Projects        which project a folder belongs to
+    Journal         the SQLite file, and all the SQL
+    MCP server      the one tool, over stdio, in both eras of the protocol
+    Markers         finding `intent:` lines in an agent's words
+    Intents         filing them, from a transcript or from a pipe
+    Settings files  adding our part to a person's file, and taking it out again
+    Agents          all that differs between Claude Code, Codex, Gemini CLI and opencode
+    Setup           wiring an agent, and checking that wiring
+    Layout          entries as lines of terminal cells
+    Reader state    what is loaded, what is selected, and what each key does
+    Reader screen   the reader's state as lines, and curses
+    Command line    the commands
+
+Every conversation and every hook launches this file, and imports are most of what a launch
+costs. So records are plain classes, patterns are compiled on first use, and a module that
+only some commands need is imported where they need it.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import re
+import signal
+import sqlite3
+import sys
+import time
+from contextlib import contextmanager, suppress
+from datetime import date
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator, Sequence
+    from typing import IO, Any, NoReturn
+
+    Json = dict[str, Any]
+
+__version__ = "1.0.0"
+
+
+# === Entries: what may be written, and how text is made safe. No I/O. ============================
+
+MAX_TEXT = 500
+MAX_LABEL = 80  # A step, or an agent's name.
+CLIENT_NAMES = {
+    "claude-code": "claude",
+    "codex-mcp-client": "codex",
+    "gemini-cli-mcp-client": "gemini",
+}
+
+ESCAPE_SEQUENCE = (
+    r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"  # Colours and cursor movement.
+    r"|(?:\x1b[]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x90-\x9f\n]*(?:\x07|\x1b\\|\x9c)"  # Titles.
+    r"|\x1b[ -/]*[0-~]"
+)
+CONTROL_OR_BIDI = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+
+TOKEN = r"""(?ax) (?<![A-Za-z0-9]) (?:
+      sk-(?:ant|proj|svcacct|admin|or|None)-[\w-]{20,} | sk-[A-Za-z0-9]{20}[\w-]*
+    | gh[pousr]_[A-Za-z0-9]{36,} | github_pat_\w{22,}
+    | gl(?:pat|dt|rt|ptt|cbt|oas)-[\w-]{20,}(?:\.\w+)*
+    | A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])
+    | AIza[\w-]{35,} | ya29\.[\w-]{20,}(?:\.[\w-]+)* | GOCSPX-[\w-]{28,}
+    | (?:xox[abeprs]|xapp)-\d[A-Za-z0-9-]{10,}
+    | (?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{20,}
+    | (?<![_-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+
+)"""
+BEARER_TOKEN = r"""(?ai)(?<![a-z0-9])(bearer:? ["'`]?)([\w.~+/-]{19,}[\w~+/-]=*)"""
+URL_PASSWORD = r"(://[^\s:/]*:)(?!\d+[?#,;])[^\s/]+@"  # Digits and a `?` are a port and a query.
+
+
+class ProgressError(Exception):
+    """A failure the caller can act on; its text is the whole message."""
+
+
+class Entry:
+    """A stored entry, safe to show whoever wrote the row. A missing label is ''."""
+
+    def __init__(self, entry_id: int, created_ms: int, *fields: str) -> None:
+        self.id = entry_id
+        self.created_ms = created_ms
+        self.kind, self.text, self.step, self.agent, self.worktree = map(harmless, fields)
+
+
+def harmless(text: str) -> str:
+    """Return text on one line, without anything that a terminal would act on."""
+    if text.isprintable():
+        return text
+    text = re.sub(r"\s", " ", re.sub(ESCAPE_SEQUENCE, "", text))
+    return re.sub(r"[\ud800-\udfff]", "\ufffd", re.sub(CONTROL_OR_BIDI, "", text))
+
+
+def clean(text: str) -> str:
+    return " ".join(harmless(text).split())
+
+
+def redact(text: str) -> str:
+    """Hide the credentials in cleaned text. Every pattern takes linear time."""
+    text = re.sub(URL_PASSWORD, r"\1[redacted]@", text)
+    text = re.sub(BEARER_TOKEN, hide_bearer_token, text)
+    return re.sub(TOKEN, "[redacted]", text)
+
+
+def hide_bearer_token(match: re.Match[str]) -> str:
+    """Bearer tokens have no prefix: tell one from a path or a name by its not being words."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", match[2])
+    numbers = [word for word in words if word.isdigit()]
+    wordlike = len(numbers) < 2 and len("".join(numbers)) < 5
+    wordlike = wordlike and all(len(word) < 16 for word in words) and len(words) * 3 < len(match[2])
+    return match[0] if wordlike else match[1] + "[redacted]"
+
+
+def check_report(arguments: Json) -> tuple[str, str, str]:
+    """Return the kind, text and step to store for a report, or refuse it."""
+    kind = arguments.get("type")
+    kind = clean(kind).lower() if isinstance(kind, str) else None
+    if kind == "intent":
+        raise ProgressError(
+            'type cannot be "intent": Progress records intents itself, from the `intent:` line '
+            'of a reply. Write that line instead, and report only "done" or "blocked"'
+        )
+    if kind not in ("done", "blocked"):
+        raise ProgressError('type must be "done" or "blocked"')
+    text = check_field(arguments, "text", MAX_TEXT)
+    if not text:
+        raise ProgressError("text is empty; say in one sentence what is done or what blocks you")
+    return kind, text, check_field(arguments, "step", MAX_LABEL)
+
+
+def check_field(arguments: Json, name: str, limit: int) -> str:
+    value = arguments.get(name)
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        raise ProgressError(f"{name} must be a string")
+    value = clean(value)
+    if len(value) > limit:
+        raise ProgressError(f"{name} has {len(value)} characters; shorten it to {limit} or fewer")
+    return redact(value)
+
+
+def agent_name(*candidates: object) -> str:
+    """Return the first usable name, in the one form that it has everywhere."""
+    names = (clean(candidate) for candidate in candidates if isinstance(candidate, str))
+    name = next(filter(None, names), "agent")
+    if not name.isalpha() or len(name) > 15:  # A plain word is no token: spare the patterns.
+        name = redact(name)
+    name = name.lower()[:MAX_LABEL]
+    return CLIENT_NAMES.get(name, name)
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+# === Projects: which project a folder belongs to. ================================================
+
+
+class Project:
+    """A main checkout's real path, and the folder name of the linked worktree in use, or ''."""
+
+    def __init__(self, path: str, worktree: str = "") -> None:
+        self.path = storable(path)
+        self.worktree = clean(storable(worktree))
+
+
+def storable(path: str) -> str:
+    """SQLite takes only valid UTF-8, and a file name may be any bytes."""
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def find_project(folder: str) -> Project:
+    folder = os.path.realpath(folder)
+    found = ask_git(folder) or nearest_git_dir(folder)
+    if not found:
+        return Project(folder)
+    git_dir, checkout = found
+    common_dir = follow(git_dir, "commondir")  # Only a linked worktree has this file.
+    if not common_dir:
+        return project_of(git_dir)
+    worktree = os.path.basename(checkout or linked_checkout(git_dir))
+    return Project(project_of(common_dir).path, worktree)
+
+
+def ask_git(folder: str) -> tuple[str, str] | None:
+    """Return the git directory and the checkout, which is '' in a git directory itself."""
+    import subprocess
+
+    try:
+        answer = subprocess.run(
+            ["git", "-C", folder, "rev-parse", "--absolute-git-dir", "--show-toplevel"],
+            env={name: value for name, value in os.environ.items() if not name.startswith("GIT_")},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=5,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    git_dir, _, checkout = os.fsdecode(answer.stdout).removesuffix("\n").partition("\n")
+    return (os.path.realpath(git_dir), checkout) if is_git_dir(git_dir) else None
+
+
+def nearest_git_dir(folder: str) -> tuple[str, str] | None:
+    """Answer as `ask_git` does, for when git is missing or refuses."""
+    while True:
+        git_dir = follow(folder, ".git", "gitdir: ") or os.path.join(folder, ".git")
+        if is_git_dir(git_dir):
+            return os.path.realpath(git_dir), folder
+        if is_git_dir(folder):
+            return folder, ""
+        folder, below = os.path.split(folder)
+        if not below:
+            return None
+
+
+def is_git_dir(path: str) -> bool:
+    def has(name: str) -> bool:
+        return os.path.exists(os.path.join(path, name))
+
+    return bool(path) and has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
+
+
+def project_of(common_dir: str) -> Project:
+    """Return the project whose history is kept in this git directory."""
+    parent, name = os.path.split(common_dir)
+    if name in (".git", ".bare"):
+        return Project(parent)
+    checkout = submodule_checkout(common_dir)
+    copy = re.fullmatch(r"(?s)((.*)/worktrees/[^/]+)(/modules/.+)", common_dir)
+    if not (checkout and copy and is_git_dir(copy[1])):
+        return Project(checkout or common_dir)
+    # Each worktree of a parent clones the submodule anew, below its own git directory.
+    worktree = linked_checkout(copy[1])
+    in_parent = os.path.join(project_of(copy[2]).path, os.path.relpath(checkout, worktree))
+    return Project(submodule_checkout(copy[2] + copy[3]) or in_parent, os.path.basename(worktree))
+
+
+def submodule_checkout(git_dir: str) -> str:
+    """Return where a submodule's `core.worktree` points, or '' if this is no submodule."""
+    if "/modules/" not in git_dir:
+        return ""
+    config = read_git_file(git_dir, "config.worktree") + "\n" + read_git_file(git_dir, "config")
+    value = re.search(r"(?m)^[ \t]*worktree ?= ?(.+)", config)
+    if not value:
+        return ""
+    return os.path.realpath(os.path.join(git_dir, re.sub(r'\\(.)|"', r"\1", value[1])))
+
+
+def linked_checkout(git_dir: str) -> str:
+    return os.path.dirname(follow(git_dir, "gitdir"))
+
+
+def follow(folder: str, name: str, prefix: str = "") -> str:
+    """Return the real path named in one of git's pointer files, or '' if there is none."""
+    target = read_git_file(folder, name).removeprefix(prefix).rstrip("\r\n")
+    return target and os.path.realpath(os.path.join(folder, target))
+
+
+def read_git_file(folder: str, name: str) -> str:
+    with suppress(OSError), open(os.path.join(folder, name), "rb") as file:
+        return os.fsdecode(file.read().replace(b"\0", b""))
+    return ""
+
+
+def start_folder(given: str | None) -> str:
+    """Return the folder that `-C` names, or else the current one. It must exist."""
+    if given and not os.path.isdir(given):
+        raise ProgressError(f"{given} is not a folder; give -C the project's folder")
+    try:
+        return os.path.abspath(given or ".")
+    except FileNotFoundError:
+        raise ProgressError("the current folder is gone; give -C the project's folder") from None
+
+
+# === Journal: the SQLite file, and all the SQL. ==================================================
+
+APPLICATION_ID = 0x50524F47  # "PROG"
+FORMAT = 1
+LOCK_WAIT = 20.0
+MAX_ID = 2**63 - 1
+EVERYONE = ""  # The agent's name in the row of the global switch.
+
+SCHEMA = (
+    """CREATE TABLE entries(
+        id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL, created_ms INTEGER NOT NULL,
+        kind TEXT NOT NULL, text TEXT NOT NULL, step TEXT, agent TEXT, worktree TEXT)""",
+    "CREATE INDEX entries_by_project ON entries(project)",
+    "CREATE INDEX blocked_by_project ON entries(project) WHERE kind = 'blocked'",
+    "CREATE INDEX entries_by_agent ON entries(agent)",
+    """CREATE TRIGGER entries_are_final BEFORE UPDATE ON entries BEGIN
+        SELECT RAISE(ABORT, 'an entry cannot be changed, only deleted'); END""",
+    # The last visit, and a tally of the entries after it. Like an index, the tally is the
+    # database's own work, and it keeps the bell instant in a project that nobody visits.
+    """CREATE TABLE visits(
+        project TEXT PRIMARY KEY, seen_id INTEGER NOT NULL DEFAULT 0, visited_ms INTEGER,
+        unread INTEGER NOT NULL, unread_blocked INTEGER NOT NULL) WITHOUT ROWID""",
+    """CREATE TRIGGER tally_arrival AFTER INSERT ON entries BEGIN
+        INSERT INTO visits(project, unread, unread_blocked)
+        VALUES (new.project, 1, new.kind = 'blocked') ON CONFLICT(project) DO UPDATE
+        SET unread = unread + 1, unread_blocked = unread_blocked + excluded.unread_blocked; END""",
+    """CREATE TRIGGER tally_deletion AFTER DELETE ON entries BEGIN
+        UPDATE visits
+        SET unread = unread - 1, unread_blocked = unread_blocked - (old.kind = 'blocked')
+        WHERE project = old.project AND seen_id < old.id; END""",
+    "CREATE TABLE journal(created_ms INTEGER NOT NULL)",
+    # Nothing that an agent said before its `since_ms`, or before everyone's, is filed.
+    """CREATE TABLE switches(
+        agent TEXT PRIMARY KEY, off INTEGER NOT NULL, since_ms INTEGER NOT NULL) WITHOUT ROWID""",
+    # What the hooks remember. None of it holds an agent's words.
+    """CREATE TABLE conversations(
+        id TEXT PRIMARY KEY, project TEXT NOT NULL, worktree TEXT NOT NULL) WITHOUT ROWID""",
+    """CREATE TABLE bookmarks(
+        transcript TEXT PRIMARY KEY, position INTEGER NOT NULL, checksum INTEGER NOT NULL)
+        WITHOUT ROWID""",
+    "CREATE TABLE filed(marker TEXT PRIMARY KEY) WITHOUT ROWID",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+ENTRY_COLUMNS = "id, ifnull(CAST(created_ms AS INTEGER), 0), " + ", ".join(
+    f"ifnull(CAST({column} AS TEXT), '')"
+    for column in ("kind", "text", "step", "agent", "worktree")
+)
+SEARCHED = "casefold(printf('%s %s %s %s', text, step, agent, worktree))"
+
+
+class Filter:
+    """Which entries: those of one project, perhaps only blocked ones, or ones with some words."""
+
+    def __init__(self, project: str, blocked: bool = False, search: str = "") -> None:
+        self.project = project
+        self.blocked = blocked
+        self.words = search.casefold().split()
+
+
+class Summary:
+    """Where a project stands. Entries with an id up to `seen_id` lie below the divider."""
+
+    def __init__(self, project: str, row: Sequence[Any] = (0, None, 0, 0, 0, 0)) -> None:
+        self.project = project
+        self.seen_id: int = row[0]
+        self.visited_ms: int | None = row[1]
+        self.new: int = row[2]
+        self.new_blocked: int = row[3]
+        self.newest_id: int = row[4]
+        self.newest_ms: int = row[5]
+
+
+def find_home(given: str | None) -> str:
+    if given:
+        return os.path.abspath(os.path.expanduser(given))
+    return folder_from("PROGRESS_HOME") or os.path.join(config_folder(), "progress")
+
+
+def config_folder() -> str:
+    return folder_from("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+
+
+def folder_from(variable: str) -> str:
+    folder = os.environ.get(variable, "")
+    return os.path.normpath(folder) if os.path.isabs(folder) else ""
+
+
+def make_folder(folder: str) -> None:
+    """Like `os.makedirs`, which would give the private mode to the last folder only."""
+    if not os.path.exists(folder):
+        make_folder(os.path.dirname(folder))
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+
+
+class Database:
+    """The connection to the journal's file, which may be replaced or damaged at any time."""
+
+    def __init__(self, path: str, wait: float) -> None:
+        self.path = path
+        self.wait = wait
+        self.connection: sqlite3.Connection | None = None
+        self.last_stamp: tuple[int, int] | None = None
+
+    @contextmanager
+    def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
+        """Hold the lock for the block. Reading a journal that is not there finds an empty one."""
+        with self.explaining_errors():
+            db = self.begin(write)
+            yield db
+            db.execute("COMMIT")
+            if db is not self.connection:
+                db.close()
+            elif write:
+                self.note_own_write()
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.close()  # This rolls back, and the next use starts afresh.
+            if isinstance(error, (sqlite3.Error, OSError, UnicodeDecodeError)):
+                raise ProgressError(self.explain(error)) from None
+            raise
+
+    def begin(self, write: bool) -> sqlite3.Connection:
+        stamp = self.stamp()
+        if stamp != self.last_stamp:
+            self.close()  # It may be another file now, and SQLite would trust its cached pages.
+        if write and not stamp:
+            make_folder(os.path.dirname(self.path))
+            with suppress(FileExistsError):
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            stamp = self.stamp()
+        self.last_stamp = stamp
+        if stamp or write:
+            db = self.connection = self.connection or self.connect()
+            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            if not self.is_blank(db):
+                return db
+            if write:
+                return self.create_tables(db, now_ms())
+            self.close()
+        db = self.open(":memory:")
+        db.execute("BEGIN")
+        return self.create_tables(db, 0)
+
+    def note_own_write(self) -> None:
+        stamp = self.stamp()
+        if not (stamp and self.last_stamp and stamp[0] == self.last_stamp[0]):
+            raise ProgressError(f"the journal {self.path} was replaced just now; try again")
+        self.last_stamp = stamp
+
+    def stamp(self) -> tuple[int, int] | None:
+        """Return the file's inode and time of change, or None if there is no file."""
+        try:
+            status = os.stat(self.path)
+        except FileNotFoundError:
+            return None
+        return status.st_ino, status.st_ctime_ns
+
+    def connect(self) -> sqlite3.Connection:
+        # Readers too need `rw`, to roll back what a crashed writer left.
+        quoted = "".join(f"%{byte:02X}" for byte in os.fsencode(self.path))
+        db = self.connection = self.open(f"file:{quoted}?mode=rw")
+        db.executescript("PRAGMA synchronous=EXTRA; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON")
+        return db
+
+    def open(self, uri: str) -> sqlite3.Connection:
+        db = sqlite3.connect(
+            uri, timeout=self.wait, isolation_level=None, uri=True, check_same_thread=False
+        )
+        db.create_function("casefold", 1, str.casefold)  # SQLite's own lower() knows only ASCII.
+        return db
+
+    def is_blank(self, db: sqlite3.Connection) -> bool:
+        """Tell a new file from a journal of this format, and refuse anything else."""
+        (owner,) = db.execute("PRAGMA application_id").fetchone()
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if (owner, version) == (APPLICATION_ID, FORMAT):
+            return False
+        if owner == APPLICATION_ID and version > FORMAT:
+            raise ProgressError(
+                f"the journal {self.path} has format {version}, newer than this program's "
+                f"{FORMAT}; upgrade Progress"
+            )
+        if owner or version or db.execute("SELECT 1 FROM sqlite_master").fetchall():
+            raise ProgressError(f"{self.path} is not a Progress journal; move it, or give --home")
+        return True
+
+    @staticmethod
+    def create_tables(db: sqlite3.Connection, created_ms: int) -> sqlite3.Connection:
+        for statement in SCHEMA:
+            db.execute(statement)
+        db.execute("INSERT INTO journal VALUES (?)", (created_ms,))
+        db.execute("INSERT INTO switches VALUES (?, 0, ?)", (EVERYONE, created_ms))
+        return db
+
+    def compact(self) -> None:
+        """Rewrite the file: `secure_delete` misses the copies left when rows change page."""
+        with self.explaining_errors():
+            (self.connection or self.connect()).execute("VACUUM")
+
+    def close(self) -> None:
+        if self.connection:
+            self.connection.close()
+        self.connection = None
+
+    def explain(self, error: Exception) -> str:
+        # Before Python 3.11, SQLite's errors differ only in their words.
+        cause = str(error.strerror if isinstance(error, OSError) else error)[:60]
+        if "locked" in cause:
+            return f"the journal {self.path} is busy: another program holds its lock; try again"
+        if re.search("is full|I/O|No space|quota", cause):
+            return f"cannot write the journal {self.path} ({cause}); free some disk space"
+        if isinstance(error, OSError) or re.search("readonly|unable to open", cause):
+            return f"cannot use the journal {self.path} ({cause}); check its path and permissions"
+        return (
+            f"the journal {self.path} is damaged ({cause}); restore it from a backup, "
+            "or move it away to start a new one"
+        )
+
+
+class Journal:
+    """What Progress stores. Each method is one short transaction, so no caller holds a lock."""
+
+    def __init__(self, home: str, wait: float = LOCK_WAIT) -> None:
+        self.home = home
+        self.path = os.path.join(home, "progress.sqlite3")
+        self.database = Database(self.path, wait)
+
+    def query(self, sql: str, *values: object) -> list[Any]:
+        with self.database.transaction() as db:
+            return db.execute(sql, values).fetchall()
+
+    def revision(self) -> tuple[object, object]:
+        """Return which journal this is, and a value that differs once its content has changed."""
+        rows = self.query("SELECT * FROM journal, pragma_data_version")
+        inode, changed = self.database.last_stamp or (0, 0)
+        return (inode, [row[0] for row in rows]), (changed, rows)
+
+    # --- Entries
+
+    def report(self, project: Project, agent: str, arguments: Json) -> str:
+        """Store a report and return its receipt."""
+        kind, text, step = check_report(arguments)
+        with self.database.transaction(write=True) as db:
+            if self._collecting_since(db, agent) is None:
+                raise ProgressError(
+                    f"the user has switched Progress off for {agent}, so nothing was recorded. "
+                    "Do not retry; go on with the work"
+                )
+            entry_id = self._append(db, project, agent, now_ms(), kind, text, step)
+        return json.dumps({"id": entry_id})
+
+    @staticmethod
+    def _append(
+        db: sqlite3.Connection,
+        project: Project,
+        agent: str,
+        ms: int,
+        kind: str,
+        text: str,
+        step: str,
+    ) -> int | None:
+        row = (project.path, ms, kind, text, step or None, agent, project.worktree or None)
+        return db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+
+    def entries(
+        self, which: Filter, after: int, upto: int, limit: int, oldest: bool = False
+    ) -> list[Entry]:
+        """Return the newest entries with `after < id <= upto`, or the oldest, in that order."""
+        order = "ASC" if oldest else "DESC"
+        sql = f"SELECT {ENTRY_COLUMNS} {self._matching(which)} ORDER BY id {order} LIMIT ?"
+        rows = self.query(sql, which.project, after, upto, *which.words, limit)
+        return [Entry(*row) for row in rows]
+
+    def count(self, which: Filter, after: int, upto: int = MAX_ID) -> int:
+        sql = f"SELECT count(*) {self._matching(which)}"
+        return int(self.query(sql, which.project, after, upto, *which.words)[0][0])
+
+    @staticmethod
+    def _matching(which: Filter) -> str:
+        index = "blocked_by_project" if which.blocked else "entries_by_project"
+        return (
+            f"FROM entries INDEXED BY {index} WHERE project = ? AND id > ? AND id <= ?"
+            + " AND kind = 'blocked'" * which.blocked
+            + f" AND instr({SEARCHED}, ?)" * len(which.words)
+        )
+
+    def still_there(self, ids: Sequence[int]) -> set[int]:
+        with self.database.transaction() as db:
+            sql = "SELECT 1 FROM entries WHERE id = ?"
+            return {entry_id for entry_id in ids if db.execute(sql, (entry_id,)).fetchall()}
+
+    def delete(self, project: str, ids: Iterable[int]) -> None:
+        """Delete all of these entries for good, or none."""
+        with self.database.transaction(write=os.path.exists(self.path)) as db:
+            for entry_id in ids:
+                sql = "DELETE FROM entries WHERE id = ? AND project = ?"
+                if entry_id > MAX_ID or not db.execute(sql, (entry_id, project)).rowcount:
+                    raise ProgressError(
+                        f"{project} has no entry {entry_id}, so nothing was deleted; "
+                        "`progress list` shows the ids"
+                    )
+        try:
+            self.database.compact()
+        except ProgressError as error:
+            raise ProgressError(
+                f"deleted, but traces may stay until the next delete: {error}"
+            ) from None
+
+    # --- Visits
+
+    def summaries(self, project: str | None = None) -> list[Summary]:
+        """Return each project that has entries, latest first, or just the one named."""
+        rows = self.query(
+            f"""SELECT CAST(visits.project AS TEXT), seen_id + 0, visited_ms + 0, unread + 0,
+                unread_blocked + 0, id, created_ms + 0
+            FROM visits CROSS JOIN entries
+            ON id = (SELECT max(id) FROM entries WHERE project = visits.project)
+            WHERE visits.project {"= ?" if project else "IS NOT ?"}
+            ORDER BY created_ms DESC, id DESC""",
+            project,
+        )
+        return [Summary(row[0], row[1:]) for row in rows]
+
+    def summary(self, project: str) -> Summary:
+        return next(iter(self.summaries(project)), Summary(project))
+
+    def end_visit(self, project: str, seen_id: int) -> None:
+        """Move the divider up to just above this entry. It never moves back."""
+        with self.database.transaction(write=True) as db:
+            db.execute(
+                """UPDATE visits SET visited_ms = ?, seen_id = max(seen_id, min(?,
+                    (SELECT seq FROM sqlite_sequence WHERE name = 'entries'))) WHERE project = ?""",
+                (now_ms(), seen_id, project),
+            )
+            db.execute(
+                """UPDATE visits SET (unread, unread_blocked) = (
+                    SELECT count(*), total(kind = 'blocked') FROM entries
+                    WHERE project = visits.project AND id > seen_id) WHERE project = ?""",
+                (project,),
+            )
+
+    # --- Switches
+
+    def collecting_since(self, agent: str) -> int | None:
+        """Return the time from which this agent's words count, or None while it is off."""
+        with self.database.transaction() as db:
+            return self._collecting_since(db, agent)
+
+    @staticmethod
+    def _collecting_since(db: sqlite3.Connection, agent: str) -> int | None:
+        sql = "SELECT max(off), max(since_ms) FROM switches WHERE agent IN (?, ?)"
+        off, since_ms = db.execute(sql, (EVERYONE, agent)).fetchone()
+        return None if off else since_ms or 0
+
+    def switch(self, agent: str, off: bool) -> None:
+        with self.database.transaction(write=True) as db:
+            db.execute(
+                """INSERT INTO switches VALUES (?, ?, 0) ON CONFLICT(agent) DO UPDATE
+                SET off = excluded.off, since_ms = ? WHERE off != excluded.off""",
+                (agent, off, now_ms()),
+            )
+
+    def switched_off(self) -> set[str]:
+        return {agent for (agent,) in self.query("SELECT agent FROM switches WHERE off")}
+
+    def agents(self) -> dict[str, Entry | None]:
+        """Return each agent that has a switch or an entry, with its last entry."""
+        switched = self.query("SELECT agent FROM switches WHERE agent != ?", EVERYONE)
+        # This steps through the index from name to name, where DISTINCT would read all of it.
+        rows = self.query(
+            f"""WITH RECURSIVE names(name) AS (
+                SELECT min(agent) FROM entries UNION ALL
+                SELECT (SELECT min(agent) FROM entries WHERE agent > name) FROM names
+                WHERE name IS NOT NULL)
+            SELECT {ENTRY_COLUMNS} FROM names CROSS JOIN entries
+            ON id = (SELECT max(id) FROM entries WHERE agent = name)"""
+        )
+        last = {entry.agent: entry for entry in (Entry(*row) for row in rows)}
+        return {**{harmless(str(agent)): None for (agent,) in switched}, **last}
+
+
+# === MCP server: the one tool, over stdio, in both eras of the protocol. =========================
+
+HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+STATELESS_VERSIONS = ("2026-07-28",)
+META = "io.modelcontextprotocol/"
+MAX_REQUEST = 2**20
+MAX_BATCH = 100
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+UNKNOWN_METHOD = -32601
+INVALID_PARAMS = -32602
+UNSUPPORTED_VERSION = -32022
+
+# Codex may pass on only the first line, and only 200 characters of it.
+INSTRUCTION = (
+    "Open each task with `intent: <what> (<step>)` as your reply's first line, before any tool "
+    "call. Call the progress tool with done when it is finished, or blocked when you need the "
+    "user.\n"
+    "The user reads these later, without this conversation. <what> is one short sentence on what "
+    "you are starting; <step> names the larger piece of work in a word or two. Write the line as "
+    "plain text, once for each task, and not for small talk."
+)
+TOOL = {
+    "name": "progress",
+    "description": (
+        "Add to the journal that the user reads on coming back. Report done once when the work "
+        "you announced is finished, and blocked when you cannot go on without the user. "
+        f"Not for routine steps or plans. No secrets. At most {MAX_TEXT} characters of text and "
+        f"{MAX_LABEL} of step."
+    ),
+    "inputSchema": {
+        "type": "object",
+        "properties": {
+            "type": {"type": "string", "enum": ["done", "blocked"]},
+            "text": {
+                "type": "string",
+                "description": "One sentence that stands alone: what now works, or what you "
+                "need from the user.",
+            },
+            "step": {
+                "type": "string",
+                "description": "The larger piece of work, as in the intent.",
+            },
+        },
+        "required": ["type", "text"],
+    },
+    # Codex asks for approval without these hints, and Claude hides the tool without this flag.
+    "annotations": {"readOnlyHint": False, "destructiveHint": False, "openWorldHint": False},
+    "_meta": {"anthropic/alwaysLoad": True},
+}
+SERVER_INFO = {"name": "progress", "version": __version__}
+
+
+class RequestError(Exception):
+    """A JSON-RPC error."""
+
+    def __init__(self, code: int, message: str, **data: object) -> None:
+        self.error = {"code": code, "message": message, **({"data": data} if data else {})}
+
+    def reply(self, request_id: object = None) -> Json:
+        address = {"id": request_id} if is_request_id(request_id) else {}
+        return {"jsonrpc": "2.0", **address, "error": self.error}
+
+
+def is_request_id(value: object) -> bool:
+    return type(value) in (str, int)
+
+
+def read_lines(stream: IO[bytes], limit: int) -> Iterator[bytes | None]:
+    """Yield each line, and None for one over the limit, which is never held whole."""
+    while line := stream.readline(limit + 1):
+        if len(line) <= limit or line.endswith(b"\n"):
+            yield line
+            continue
+        yield None
+        while line and not line.endswith(b"\n"):
+            line = stream.readline(2**16)
+
+
+def parse_request(line: bytes | None) -> object:
+    if line is None:
+        raise RequestError(INVALID_REQUEST, "the line is over 1 MiB")
+    try:
+        message = json.loads(line.decode("utf-8-sig"))
+    except RecursionError:
+        raise RequestError(INVALID_REQUEST, "the request is nested too deeply") from None
+    except ValueError:
+        raise RequestError(PARSE_ERROR, "the line is not JSON in UTF-8") from None
+    if isinstance(message, list) and not 0 < len(message) <= MAX_BATCH:
+        raise RequestError(INVALID_REQUEST, f"a batch holds 1 to {MAX_BATCH} requests")
+    return message
+
+
+def dig(value: object, *keys: str) -> Any:
+    """Return what nested JSON objects hold under these keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def write_out(data: bytes) -> None:
+    while data:
+        data = data[os.write(1, data) :]
+
+
+class Server:
+    """One client's session. `answer` and `announcements` return what to send; `run` sends it."""
+
+    def __init__(self, home: str, folder: str | None, agent: str | None) -> None:
+        self.journal = Journal(home)
+        self.switches = Journal(home, wait=1)  # A locked journal must not hold up a handshake.
+        self.given_agent = agent
+        self.client_name: object = None
+        # Who hears of a change, and for which agent. None stands for a handshake's session.
+        self.listeners: dict[str | int | None, str] = {}
+        self.was_on: dict[str, bool] = {}
+        self.changed: set[str] = set()
+        self.project: Project | None = None
+        self.refusal = ""
+        try:
+            self.project = find_project(self.project_folder(folder))
+        except ProgressError as error:
+            self.refusal = f"{error} in this MCP server's arguments. Tell the user; do not retry"
+
+    @staticmethod
+    def project_folder(given: str | None) -> str:
+        folder = os.path.realpath(start_folder(given))
+        if not given and folder in (
+            os.path.dirname(folder),
+            os.path.realpath(os.path.expanduser("~")),
+        ):
+            raise ProgressError(
+                f"started in {folder}, which is no project; give -C the project's folder"
+            )
+        return folder
+
+    def run(self) -> None:
+        import threading
+
+        turn = threading.Lock()
+
+        def send(messages: Iterable[object]) -> None:
+            write_out(
+                "".join(json.dumps(m, separators=(",", ":")) + "\n" for m in messages).encode()
+            )
+
+        def announce_forever() -> None:
+            with suppress(OSError):
+                while True:
+                    time.sleep(0.5)
+                    with turn:
+                        send(self.announcements())
+            os._exit(0)  # Stdout is closed, and the main thread is waiting on stdin.
+
+        threading.Thread(target=announce_forever, daemon=True).start()
+        for line in read_lines(sys.stdin.buffer, MAX_REQUEST):
+            with turn:
+                send(self.answer(line))
+
+    def answer(self, line: bytes | None) -> list[object]:
+        if line is not None and line.isspace():
+            return []
+        try:
+            message = parse_request(line)
+        except RequestError as error:
+            return [error.reply()]
+        sent = [self.reply_to(m) for m in (message if isinstance(message, list) else [message])]
+        replies = [reply for reply in sent if reply and "method" not in reply]
+        notifications: list[object] = [reply for reply in sent if reply and "method" in reply]
+        return notifications + ([replies] if replies and isinstance(message, list) else [*replies])
+
+    def reply_to(self, message: Any) -> Json | None:
+        request_id, method = dig(message, "id"), dig(message, "method")
+        try:
+            if (
+                isinstance(message, dict)
+                and method is None
+                and message.keys() & {"result", "error"}
+            ):
+                return None  # A response; answering it could start a loop.
+            if dig(message, "jsonrpc") != "2.0" or not isinstance(method, str):
+                raise RequestError(INVALID_REQUEST, 'a request needs "jsonrpc": "2.0" and a method')
+            if "id" not in message:
+                cancelled = dig(message, "params", "requestId")
+                if method == "notifications/cancelled" and is_request_id(cancelled):
+                    self.listeners.pop(cancelled, None)
+                return None
+            params = {} if message.get("params") is None else message["params"]
+            if not (is_request_id(request_id) and isinstance(params, dict)):
+                raise RequestError(
+                    INVALID_REQUEST, "id must be a string or an integer, and params an object"
+                )
+            if dig(params, "_meta", META + "protocolVersion") is None:
+                return {
+                    "jsonrpc": "2.0",
+                    "id": request_id,
+                    "result": self.in_session(method, params),
+                }
+            return self.stateless(request_id, method, params)
+        except RequestError as error:
+            return error.reply(request_id)
+
+    def in_session(self, method: str, params: Json) -> Json:
+        """Return the result of a request in the era of the handshake."""
+        if method == "initialize":
+            self.client_name = dig(params, "clientInfo", "name")
+            agent = self.listeners[None] = agent_name(self.given_agent, self.client_name)
+            asked = params.get("protocolVersion")
+            version = asked if asked in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
+            return {
+                "protocolVersion": version,
+                "serverInfo": SERVER_INFO,
+                **self.introduction(agent),
+            }
+        if method == "ping":
+            return {}
+        if method in ("server/discover", "subscriptions/listen"):
+            raise RequestError(INVALID_PARAMS, f"{method} needs {META}protocolVersion in _meta")
+        return self.tools(method, params, agent_name(self.given_agent, self.client_name))
+
+    def stateless(self, request_id: str | int, method: str, params: Json) -> Json:
+        """Return the reply to a request that names its own protocol version."""
+        meta = params["_meta"]
+        version = meta[META + "protocolVersion"]
+        if isinstance(version, str) and version not in STATELESS_VERSIONS:
+            raise RequestError(
+                UNSUPPORTED_VERSION,
+                "unsupported protocol version",
+                supported=STATELESS_VERSIONS,
+                requested=version,
+            )
+        if not (
+            isinstance(version, str) and isinstance(meta.get(META + "clientCapabilities"), dict)
+        ):
+            raise RequestError(
+                INVALID_PARAMS, f"_meta needs {META}protocolVersion and {META}clientCapabilities"
+            )
+        agent = agent_name(self.given_agent, dig(meta, META + "clientInfo", "name"))
+        if method == "subscriptions/listen":
+            return self.listen(request_id, params.get("notifications"), agent)
+        if method == "server/discover":
+            result = {"supportedVersions": STATELESS_VERSIONS, **self.introduction(agent)}
+        else:
+            result = self.tools(method, params, agent)
+        if method != "tools/call":
+            result.update(ttlMs=0, cacheScope="private")
+        result.update(resultType="complete", _meta={META + "serverInfo": SERVER_INFO})
+        return {"jsonrpc": "2.0", "id": request_id, "result": result}
+
+    def introduction(self, agent: str) -> Json:
+        instructions = {"instructions": INSTRUCTION} if self.is_on(agent) else {}
+        return {"capabilities": {"tools": {"listChanged": True}}, **instructions}
+
+    def tools(self, method: str, params: Json, agent: str) -> Json:
+        if method == "tools/list":
+            return {"tools": [TOOL] if self.is_on(agent) else []}
+        if method != "tools/call":
+            raise RequestError(UNKNOWN_METHOD, f"unknown method {method[:MAX_LABEL]}")
+        if params.get("name") != TOOL["name"]:
+            raise RequestError(INVALID_PARAMS, "unknown tool; the only one is progress")
+        arguments = {} if params.get("arguments") is None else params["arguments"]
+        if not isinstance(arguments, dict):
+            raise RequestError(INVALID_PARAMS, "arguments must be an object with type and text")
+        try:
+            if not self.project:
+                raise ProgressError(self.refusal)
+            text, refused = self.journal.report(self.project, agent, arguments), False
+        except ProgressError as error:
+            text, refused = f"Not recorded: {harmless(str(error))}.", True
+        return {"content": [{"type": "text", "text": text}], "isError": refused}
+
+    def listen(self, stream: str | int, wanted: object, agent: str) -> Json:
+        """Open a stream. It has no result while it lasts, only this acknowledgement."""
+        if not isinstance(wanted, dict):
+            raise RequestError(INVALID_PARAMS, "notifications must be an object")
+        granted = {"toolsListChanged": True} if wanted.get("toolsListChanged") is True else {}
+        if granted:
+            self.listeners[stream] = agent
+            self.is_on(agent)
+        return self.notification("subscriptions/acknowledged", stream, notifications=granted)
+
+    def is_on(self, agent: str) -> bool:
+        """Read the switch, and note a change. An unreadable journal leaves it as it was."""
+        with suppress(ProgressError):
+            on = self.switches.collecting_since(agent) is not None
+            if self.was_on.get(agent, on) != on:
+                self.changed.add(agent)
+            self.was_on[agent] = on
+        return self.was_on.setdefault(agent, True)
+
+    def announcements(self) -> list[Json]:
+        for agent in set(self.listeners.values()):
+            self.is_on(agent)
+        streams = [stream for stream, agent in self.listeners.items() if agent in self.changed]
+        self.changed.clear()
+        return [self.notification("tools/list_changed", stream) for stream in streams]
+
+    @staticmethod
+    def notification(name: str, stream: str | int | None, **params: object) -> Json:
+        message: Json = {"jsonrpc": "2.0", "method": f"notifications/{name}"}
+        if stream is not None:
+            message["params"] = {"_meta": {META + "subscriptionId": stream}, **params}
+        return message
+
+
+# === Layout: entries as lines of terminal cells. No I/O. =========================================
+
+
+def local(ms: int) -> time.struct_time:
+    return time.localtime(max(0, min(ms // 1000, 2**35)))  # A damaged row may hold any number.
+
+
+def full_time(ms: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", local(ms))
+
+
+def day_and_clock(ms: int, today: date) -> tuple[str, str]:
+    """Return a moment's day, such as `Jan 1`, and its time, with the year if that is another."""
+    moment = local(ms)
+    clock = time.strftime("%H:%M" if moment.tm_year == today.year else "%H:%M %Y", moment)
+    return f"{time.strftime('%b', moment)} {moment.tm_mday}", clock
+
+
+def days_ago(ms: int, today: date) -> int:
+    return (today - date(*local(ms)[:3])).days
+
+
+def when(ms: int, today: date) -> str:
+    day, clock = day_and_clock(ms, today)
+    word = {0: "today", 1: "yesterday"}.get(days_ago(ms, today))
+    return f"{word} {clock[:5]}" if word else f"{day}{clock[5:]} {clock[:5]}"
+
+
+def short_path(path: str) -> str:
+    home = os.path.realpath(os.path.expanduser("~"))
+    return harmless("~" + path[len(home) :] if (path + os.sep).startswith(home + os.sep) else path)
+
+
+def labels(entry: Entry) -> str:
+    return " · ".join(filter(None, (entry.step, entry.agent, entry.worktree)))
+
+
+def divider(visited_ms: int, today: date, width: int) -> str:
+    label = f" last visit, {when(visited_ms, today)} "
+    return (label if len(label) + 2 <= width else " last visit ").center(width, "─")
+
+
+def plural(number: int, one: str, many: str) -> str:
+    return f"{number} {one if number == 1 else many}"
+
+
+# === Command line: the commands. =================================================================
+
+ABOUT = """\
+What happened in this project while you were not watching? Coding agents report
+`done` or `blocked`, Progress records the `intent:` with which they open a task,
+and you read it all, newest first, down to your last visit.
+
+  progress setup    once, to wire Claude Code, Codex, Gemini CLI and opencode
+  progress          in a project, to read it (? shows the keys)
+"""
+COLOURS = {"blocked": "\x1b[31m", "intent": "\x1b[2m", "muted": "\x1b[2m"}
+
+
+def coloured() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
+def note(message: str) -> None:
+    print(f"progress: {harmless(message)}", file=sys.stderr)
+
+
+def project_to_read(journal: Journal, given: str | None) -> str:
+    """Unlike a project to write to, this one may have lost its folder."""
+    if given and not os.path.isdir(given):
+        gone = storable(os.path.realpath(given))
+        if journal.summaries(gone):
+            return gone
+    return find_project(start_folder(given)).path
+
+
+def print_entries(journal: Journal, which: Filter, only_new: bool, limit: int = MAX_ID) -> int:
+    """Print a page at a time, so that a stalled pipe holds no lock. Return the newest id."""
+    summary = journal.summary(which.project)
+    colours = COLOURS if coloured() else {}
+
+    def paint(text: str, style: str) -> str:
+        return f"{colours[style]}{text}\x1b[0m" if style in colours else text
+
+    rule = ""
+    if summary.visited_ms and not only_new:
+        rule = paint(divider(summary.visited_ms, date.today(), 60), "muted") + "\n"
+    upto, digits = summary.newest_id, len(str(summary.newest_id))
+    after = summary.seen_id if only_new else 0
+    while page := journal.entries(which, after, upto, min(limit, 500)):
+        lines = []
+        for entry in page:
+            if rule and entry.id <= summary.seen_id:
+                lines.append(rule)
+                rule = ""
+            said = paint(f"{entry.kind:<7}  {entry.text}", entry.kind)
+            source = paint(f"[{labels(entry)}]", "muted")
+            lines.append(f"{entry.id:<{digits}}  {full_time(entry.created_ms)}  {said}  {source}\n")
+        sys.stdout.write("".join(lines))
+        upto, limit = page[-1].id - 1, limit - len(page)
+    if limit and upto < summary.newest_id:
+        sys.stdout.write(rule)
+    elif limit and sys.stdout.isatty():
+        sort = "new " * only_new + "blocked " * which.blocked
+        note(f"no {sort}entries in {short_path(which.project)}")
+    return summary.newest_id
+
+
+def run_reader(args: argparse.Namespace, journal: Journal) -> None:
+    print_entries(journal, Filter(project_to_read(journal, args.folder)), only_new=False)
+
+
+def run_list(args: argparse.Namespace, journal: Journal) -> None:
+    which = Filter(project_to_read(journal, args.folder), args.blocked)
+    print_entries(journal, which, args.new, args.n)
+
+
+def run_count(args: argparse.Namespace, journal: Journal) -> None:
+    summaries = journal.summaries(None if args.all else project_to_read(journal, args.folder))
+    print(sum(summary.new_blocked if args.blocked else summary.new for summary in summaries))
+
+
+def run_projects(args: argparse.Namespace, journal: Journal) -> None:
+    summaries = journal.summaries()
+    digits = len(str(max((summary.new for summary in summaries), default=0)))
+    for summary in summaries:
+        counts = f"{summary.new:>{digits}} new  {summary.new_blocked:>{digits}} blocked"
+        print(f"{counts}  {full_time(summary.newest_ms)}  {harmless(summary.project)}")
+    if not summaries and sys.stdout.isatty():
+        note("the journal is empty; `progress setup` wires your agents to it")
+
+
+def run_delete(args: argparse.Namespace, journal: Journal) -> None:
+    ids = sorted(set(args.ids))
+    journal.delete(project_to_read(journal, args.folder), ids)
+    print(f"Deleted {plural(len(ids), 'entry', 'entries')}.")
+
+
+def run_report(args: argparse.Namespace, journal: Journal) -> None:
+    project = find_project(start_folder(args.folder))
+    print(journal.report(project, agent_name(args.agent), vars(args)))
+
+
+def run_switch(args: argparse.Namespace, journal: Journal) -> None:
+    agent = EVERYONE if args.agent is None else agent_name(args.agent)
+    known = sorted({*CLIENT_NAMES.values(), *journal.agents()})
+    journal.switch(agent, off=args.command == "off")
+    still_off = sorted(journal.switched_off()) if args.command == "on" else []
+    if agent and EVERYONE in still_off:
+        print(f"{agent} is on, but collection is off for all agents until `progress on`.")
+    elif still_off and not agent:
+        print(f"Collection is on, except for {harmless(', '.join(still_off))}.")
+    else:
+        print(f"Collection is {args.command} for {agent or 'all agents'}.")
+    if agent and agent not in known:
+        note(f"no agent named {agent} has been seen; the known ones are {', '.join(known)}")
+
+
+def run_status(args: argparse.Namespace, journal: Journal) -> None:
+    print(f"journal     {harmless(journal.path)}")
+    off, last = journal.switched_off(), journal.agents()
+    print(f"collection  {'off' if EVERYONE in off else 'on'}")
+    for name, entry in last.items():
+        activity = f"last entry {when(entry.created_ms, date.today())}" if entry else "no entries"
+        print(f"{name:<10}  {'off' if name in off else 'on'}, {activity}")
+
+
+def run_serve(args: argparse.Namespace, journal: Journal) -> None:
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        Server(journal.home, args.folder, args.agent).run()
+
+
+def whole_number(text: str) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,40}\s*", text):
+        raise argparse.ArgumentTypeError(f"{text[:40]!r} is not a whole number")
+    return int(text)
+
+
+def not_blank(text: str) -> str:
+    if not clean(text):
+        raise argparse.ArgumentTypeError("it is blank")
+    return text
+
+
+class Command:
+    """A subcommand: what runs it, its line of help, and its arguments, from `ARGUMENTS`."""
+
+    def __init__(
+        self,
+        run: Callable[[argparse.Namespace, Journal], int | None],
+        summary: str,
+        arguments: str = "",
+    ) -> None:
+        self.run = run
+        self.summary = summary
+        self.arguments = [*arguments.split(), "--home"]
+
+
+COMMANDS = {
+    "list": Command(run_list, "print entries, newest first; not a visit", "--blocked --new -n -C"),
+    "count": Command(
+        run_count, "print the number of entries since the last visit", "--blocked --all -C"
+    ),
+    "projects": Command(run_projects, "print each project with its new entries, latest first"),
+    "delete": Command(run_delete, "delete entries of this project for good", "ids -C"),
+    "report": Command(
+        run_report,
+        "add an entry, from a script or an agent without MCP",
+        "type text --step --agent -C",
+    ),
+    "off": Command(run_switch, "stop collecting, from all agents or from one", "agent"),
+    "on": Command(run_switch, "collect again", "agent"),
+    "status": Command(run_status, "show the journal, the switches and each agent's wiring"),
+    "serve": Command(run_serve, "run the MCP server on stdin and stdout", "--agent -C"),
+}
+ARGUMENTS: dict[str, Json] = {
+    # These two may stand before the command's name too, where a default would overwrite them.
+    "--home": dict(
+        metavar="DIR",
+        default=argparse.SUPPRESS,
+        help="the journal's folder (default: $PROGRESS_HOME, else ~/.config/progress)",
+    ),
+    "-C": dict(
+        dest="folder",
+        metavar="DIR",
+        default=argparse.SUPPRESS,
+        type=os.path.expanduser,
+        help="use the project that DIR is in",
+    ),
+    "--version": dict(action="version", version=f"progress {__version__}"),
+    "--blocked": dict(action="store_true", help="only blocked entries"),
+    "--new": dict(action="store_true", help="only entries since the last visit"),
+    "--all": dict(action="store_true", help="in all projects"),
+    "-n": dict(type=whole_number, default=MAX_ID, help="at most N entries"),
+    "ids": dict(metavar="ID", nargs="+", type=whole_number, help="as `progress list` shows it"),
+    "type": dict(metavar="TYPE", help="done or blocked"),
+    "text": dict(metavar="TEXT", help=f"one sentence, at most {MAX_TEXT} characters"),
+    "--step": dict(help=f"the larger piece of work, at most {MAX_LABEL} characters"),
+    "--agent": dict(metavar="NAME", help="the agent's name on its entries and its switch"),
+    "agent": dict(metavar="AGENT", nargs="?", type=not_blank, help="a name, such as claude"),
+}
+
+
+class UsageError(ProgressError):
+    """The command line itself is wrong."""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, arguments: Sequence[str] = (), **options: Any) -> None:
+        # Left to find the width itself, argparse imports shutil and three compression modules.
+        options["formatter_class"] = lambda prog: argparse.RawDescriptionHelpFormatter(
+            prog, width=80
+        )
+        super().__init__(allow_abbrev=False, **options)
+        for name in arguments:
+            self.add_argument(name, **ARGUMENTS[name])
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+def parse_command_line(argv: Sequence[str]) -> argparse.Namespace:
+    parser = Parser(["-C", "--home", "--version"], prog="progress", description=ABOUT)
+    commands = parser.add_subparsers(
+        dest="command", metavar="[COMMAND]", title="commands", prog="progress"
+    )
+    # Building a parser takes time, so a line that opens with a command gets only that one.
+    for name in argv[:1] if argv and argv[0] in COMMANDS else COMMANDS:
+        command = COMMANDS[name]
+        commands.add_parser(
+            name, arguments=command.arguments, help=command.summary, description=command.summary
+        )
+    return parser.parse_args(argv, argparse.Namespace(home=None, folder=None))
+
+
+def main() -> int:
+    argv = sys.argv[1:]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        try:
+            args = parse_command_line(argv)
+            run = COMMANDS[args.command].run if args.command else run_reader
+            return run(args, Journal(find_home(args.home))) or 0
+        finally:
+            print(end="", flush=True)
+    except UsageError as error:
+        note(str(error))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except ProgressError as error:
+        note(str(error))
+        return 1
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes stdout again on its way out.
+        if isinstance(error, BrokenPipeError):
+            return 0
+        note(str(error))
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
