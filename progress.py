@@ -34,6 +34,7 @@ import signal
 import sqlite3
 import sys
 import time
+import unicodedata
 from contextlib import contextmanager, suppress
 from datetime import date
 
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from typing import IO, Any, NoReturn
 
     Json = dict[str, Any]
+    Line = list[tuple[str, str]]  # Pieces of text, each with the name of its style.
 
 __version__ = "1.0.0"
 
@@ -1019,6 +1021,813 @@ def plural(number: int, one: str, many: str) -> str:
     return f"{number} {one if number == 1 else many}"
 
 
+def cell_width(char: str) -> int:
+    if char < "\u0300":
+        return 1
+    if char == "\ufe0f":
+        return 1  # It makes the sign before it an emoji, which many terminals draw wide.
+    category = unicodedata.category(char)
+    if category in ("Mn", "Me", "Cf"):
+        return 0
+    newer_emoji = category == "Cn" and char > "\U0001f000"
+    return 2 if newer_emoji or unicodedata.east_asian_width(char) in "WF" else 1
+
+
+def cells(text: str) -> int:
+    return len(text) if text.isascii() else sum(map(cell_width, text))
+
+
+def clusters(text: str) -> list[str]:
+    """Split text into what is drawn as one sign: a letter with its accents, an emoji, a flag."""
+    if text.isascii():
+        return list(text)
+    signs: list[str] = []
+    for char in text:
+        last = signs[-1] if signs else ""
+        modifies = not cell_width(char) or char == "\ufe0f" or "\U0001f3fb" <= char <= "\U0001f3ff"
+        ends_flag = len(last) == 1 and all("\U0001f1e6" <= c <= "\U0001f1ff" for c in (last, char))
+        if last and (modifies or ends_flag or last[-1] == "\u200d"):
+            signs[-1] += char
+        else:
+            signs.append(char)
+    return signs
+
+
+def wrap(text: str, width: int) -> list[str]:
+    """Break at a space, or beside a wide sign, or else inside a word. Nothing is lost."""
+    lines: list[str] = []
+    line: list[str] = []
+    used = gap = 0
+    for sign in clusters(text):
+        size = cells(sign)
+        beside_wide = line and (size > 1 or cells(line[-1]) > 1) and sign not in "、。，）」！？,.)"
+        if sign == " " or line[-1:] == [" "] or beside_wide:
+            gap = len(line)
+        while line and used + size > width:
+            cut = gap or len(line)
+            lines.append("".join(line[:cut]).rstrip(" "))
+            line, gap = line[cut:], 0
+            used = cells("".join(line))
+        if line or sign != " ":
+            line.append(sign)
+            used += size
+    return [*lines, "".join(line)] if line else lines
+
+
+def clip(text: str, width: int) -> str:
+    if cells(text) <= width:
+        return text
+    kept = ""
+    for sign in clusters(text):
+        width -= cells(sign)
+        if width < 0:
+            break
+        kept += sign
+    return kept
+
+
+def shorten(text: str, width: int) -> str:
+    return text if cells(text) <= width else clip(text, width - 1) + "…"
+
+
+def shorten_start(text: str, width: int) -> str:
+    """Keep the end of a path or of what is being typed, from a slash if there is one."""
+    if cells(text) <= width:
+        return text
+    end = clip(text[::-1], width - 1)[::-1]
+    return "…" + end[max(end.find("/"), 0) :]
+
+
+def line_width(line: Line) -> int:
+    return sum(cells(text) for text, _ in line)
+
+
+def entry_lines(entry: Entry, width: int, today: date) -> list[Line]:
+    """Lay an entry out beside its time and kind, or below them in a narrow window."""
+    day, clock = day_and_clock(entry.created_ms, today)
+    moment = [clock] if days_ago(entry.created_ms, today) == 0 else [day, clock]
+    style = entry.kind if entry.kind in ("blocked", "intent") else "plain"
+    indent = 16 if width >= 54 else 2 if width >= 20 else 0
+    measure = min(width - indent, 110)  # A longer line is hard to follow.
+    body = [(part, style) for part in wrap(entry.text, measure)]
+    body += [(part, "muted") for part in wrap(labels(entry), measure)]
+    if indent < 16:
+        heading = wrap(f"{' '.join(moment)} {entry.kind}", width)
+        margins: list[Line] = [[(part, style)] for part in heading]
+        return margins + [[(" " * indent, "plain"), span] for span in body]
+    margins = [[(f"{moment[0]:<7}", "plain"), (f"{entry.kind[:8]:<9}", style)]]
+    margins += [[(f"{part:<16}", "muted")] for part in moment[1:]]
+    margins += [[(" " * indent, "plain")]] * len(body)
+    return [[*margin, span] for margin, span in zip(margins, body)]
+
+
+def counts(new: int, blocked: int) -> Line:
+    if not new:
+        return [("nothing new", "muted")]
+    return [
+        (f"{new} new", "plain"),
+        *[(", ", "plain"), (f"{blocked} blocked", "blocked")] * bool(blocked),
+    ]
+
+
+# === Reader state: what is loaded, what is selected, and what each key does. No curses. ==========
+
+SEARCH_STRIDE = 5000  # Ids that one query may search: it holds a lock, and keys wait for it.
+
+
+class Window:
+    """The entries around the reader's place, newest first: each match with `low < id <= high`."""
+
+    def __init__(self, journal: Journal, which: Filter, newest_id: int) -> None:
+        self.journal = journal
+        self.which = which
+        self.newest_id = newest_id
+        self.start_at(newest_id)
+
+    def start_at(self, entry_id: int) -> None:
+        self.entries: list[Entry] = []
+        self.low = self.high = entry_id
+
+    def refresh(self, newest_id: int) -> None:
+        self.newest_id = max(self.newest_id, newest_id)
+        kept = self.journal.still_there([entry.id for entry in self.entries])
+        self.entries = [entry for entry in self.entries if entry.id in kept]
+
+    def load(self, around: float, margin: int) -> bool:
+        """Take one step toward `margin` entries on each side of an id. Return False when there."""
+        above = sum(entry.id > around for entry in self.entries)
+        stride = SEARCH_STRIDE if self.which.words else MAX_ID
+        if above < margin and self.high < self.newest_id:
+            upto = min(self.high + stride, self.newest_id)
+            found = self.journal.entries(self.which, self.high, upto, margin, oldest=True)
+            self.high = found[-1].id if len(found) == margin else upto
+            self.entries[:0] = reversed(found)
+        elif len(self.entries) - above < margin and self.low > 0:
+            after = max(self.low - stride, 0)
+            found = self.journal.entries(self.which, after, self.low, margin)
+            self.low = found[-1].id - 1 if len(found) == margin else after
+            self.entries += found
+        elif len(self.entries) - above > 2 * margin:
+            self.low = self.entries[above + 2 * margin].id
+            del self.entries[above + 2 * margin :]
+        elif above > 2 * margin:
+            del self.entries[: above - 2 * margin]
+            self.high = self.entries[0].id
+        else:
+            return False
+        return True
+
+
+class Row:
+    """A line of the list: the `number`th of the entry whose id is `key`, or the divider."""
+
+    def __init__(self, key: float, number: int, line: Line, entry: Entry | None = None) -> None:
+        self.key = key
+        self.number = number
+        self.line = line
+        self.entry = entry
+
+
+class Listing:
+    """A place and a selection among entries. Both go by id, so changes elsewhere move neither."""
+
+    TOP = (MAX_ID, 0)
+
+    def __init__(self, window: Window) -> None:
+        self.window = window
+        self.top: tuple[float, int] = self.TOP  # The key and number of the first row shown.
+        self.selected = window.newest_id
+        self.shown_id = window.newest_id  # Later entries are arrivals that are yet to be shown.
+        self.rows: list[Row] = []
+        self.offset = 0
+        self.height = 1
+        self.laid_out: dict[tuple[int, int, date], list[Row]] = {}
+
+    def lay_out(self, visit: Summary, width: int, height: int, today: date) -> list[Row]:
+        """Return the rows that the window shows."""
+        window, known, self.laid_out = self.window, self.laid_out, {}
+        for entry in window.entries:
+            key = (entry.id, width, today)
+            self.laid_out[key] = known.get(key) or [
+                Row(entry.id, number, line, entry)
+                for number, line in enumerate(entry_lines(entry, width, today))
+            ]
+        self.rows = [row for rows in self.laid_out.values() for row in rows]
+        at_newest = window.high >= window.newest_id
+        if (
+            self.rows
+            and visit.visited_ms
+            and window.low <= visit.seen_id
+            and (visit.seen_id <= window.high or at_newest)
+        ):
+            rule = Row(visit.seen_id + 0.5, 0, [(divider(visit.visited_ms, today, width), "muted")])
+            self.rows.insert(sum(row.key > rule.key for row in self.rows), rule)
+        self.height = height
+        top_key, top_number = self.top
+        offset = sum(row.key > top_key for row in self.rows)
+        offset += min(top_number, max(sum(row.key == top_key for row in self.rows) - 1, 0))
+        self.offset = self.clamp(offset)
+        if self.offset == 0 and at_newest:
+            self.top = self.TOP
+        self.settle_selection()
+        return self.visible()
+
+    def settle_selection(self) -> None:
+        """Move a selection that is on no entry, because it was deleted, to its neighbour."""
+        window = self.window
+        if window.entries and window.low <= self.selected <= window.high:
+            older = [entry for entry in window.entries if entry.id <= self.selected]
+            if older or window.low == 0:
+                self.selected = (older[0] if older else window.entries[-1]).id
+
+    def clamp(self, offset: int) -> int:
+        return max(0, min(offset, len(self.rows) - self.height))
+
+    def visible(self) -> list[Row]:
+        return self.rows[self.offset : self.offset + self.height]
+
+    def visible_selection(self) -> Entry | None:
+        return next((row.entry for row in self.visible() if row.key == self.selected), None)
+
+    def scroll_to(self, offset: int) -> None:
+        if self.clamp(offset) != self.offset:
+            self.offset = self.clamp(offset)
+            self.top = (self.rows[self.offset].key, self.rows[self.offset].number)
+
+    def step(self, direction: int) -> None:
+        """Select the next entry, after scrolling through one that is taller than the window."""
+        if not self.visible_selection():  # Arrivals have pushed it out of sight.
+            self.scroll(0)
+            return
+        own = [index for index, row in enumerate(self.rows) if row.key == self.selected]
+        onward = self.rows[own[-1] + 1 :] if direction > 0 else self.rows[: own[0]][::-1]
+        following = next((row.entry for row in onward if row.entry), None)
+        hidden = own[-1] >= self.offset + self.height if direction > 0 else own[0] < self.offset
+        if not following or (hidden and len(own) > self.height):
+            self.scroll_to(self.offset + direction)
+            return
+        self.selected = following.id
+        own = [index for index, row in enumerate(self.rows) if row.entry is following]
+        first = own[0] if following is not self.window.entries[0] else 0  # With a divider above it.
+        low, high = sorted((first, own[-1] + 1 - self.height))
+        self.scroll_to(max(low, min(self.offset, high)))
+
+    def scroll(self, rows: int) -> None:
+        before = self.offset
+        self.scroll_to(before + rows)
+        shown = [row for row in self.visible() if row.entry]
+        ids = [int(row.key) for row in shown if row.number == 0] or [int(row.key) for row in shown]
+        if ids and rows and self.offset == before:
+            self.selected = ids[-1] if rows > 0 else ids[0]
+        elif ids:
+            self.selected = max(ids[-1], min(self.selected, ids[0])) if rows else ids[0]
+
+    def jump(self, to_end: bool) -> None:
+        self.show(0 if to_end else self.window.newest_id)
+        self.top = (0, 0) if to_end else self.TOP
+
+    def show(self, entry_id: int) -> None:
+        if not self.window.low <= entry_id <= self.window.high:
+            self.window.start_at(entry_id)
+        self.top, self.selected = (entry_id, 0), entry_id
+
+
+class Menu:
+    """A place in a short list, the projects or the help, which moves as a `Listing` does."""
+
+    def __init__(self) -> None:
+        self.index = self.length = self.offset = 0
+
+    def step(self, by: int) -> None:
+        self.index = max(0, min(self.index + by, self.length - 1))
+
+    scroll = step
+
+    def jump(self, to_end: bool) -> None:
+        self.step(self.length if to_end else -self.length)
+
+
+class Visit:
+    """A stay in one project. `opening` is how it stood at the start, so the divider is frozen."""
+
+    def __init__(self, journal: Journal, opening: Summary) -> None:
+        self.journal = journal
+        self.opening = self.now = opening
+        self.project = opening.project
+        self.whole = self.listing = self.new_listing(Filter(self.project))
+        self.new = self.new_blocked = 0
+        self.drawn_id = 0  # The newest entry that was drawn with no filter on.
+
+    def new_listing(self, which: Filter) -> Listing:
+        return Listing(Window(self.journal, which, self.now.newest_id))
+
+    def narrow(self, blocked: bool, search: str) -> None:
+        """Start at the top of a filtered list, or go back to the place in the whole one."""
+        which, current = Filter(self.project, blocked, search), self.listing.window.which
+        if vars(which) != vars(current):
+            self.listing = self.new_listing(which) if blocked or which.words else self.whole
+
+    def refresh(self, now: Summary) -> None:
+        self.now = now
+        for listing in {self.whole, self.listing}:
+            listing.window.refresh(now.newest_id)
+        # Another reader may have moved the stored divider: count what lies between the two.
+        self.new, self.new_blocked = (
+            stored
+            + self.journal.count(Filter(self.project, blocked), self.opening.seen_id, now.seen_id)
+            for blocked, stored in ((False, now.new), (True, now.new_blocked))
+        )
+
+    def draw(self, width: int, height: int, today: date) -> list[Row]:
+        """Return the rows to put on the screen, which from now on count as seen."""
+        rows = self.listing.lay_out(self.opening, width, height, today)
+        # In a tiny window the first row holds a time and no word of the entry.
+        newest = max((row.entry.id for row in rows if row.entry and len(row.line) > 1), default=0)
+        self.listing.shown_id = max(self.listing.shown_id, newest)
+        if self.listing is self.whole:
+            self.drawn_id = max(self.drawn_id, newest)
+        return rows
+
+
+class Reader:
+    """All that the reader knows. `sync` brings it up to date, and `press` acts on a key."""
+
+    def __init__(self, home: str, project: str) -> None:
+        self.journal = Journal(home, wait=0.25)  # Keys must work while the journal is locked.
+        self.identity: object = None
+        self.revision: object = None
+        self.projects: list[Summary] = []
+        self.menu = Menu()
+        self.help: Menu | None = None
+        self.choosing = self.typing = self.loading = self.closed = False
+        self.height = 24  # Of the list, when it was last drawn.
+        self.above = 0
+        self.notice = ""  # Shown until the next key.
+        self.trouble = ""  # Shown until the journal answers again.
+        self.news = False
+        self.begin(Summary(project))
+
+    def begin(self, opening: Summary) -> None:
+        self.visit = Visit(self.journal, opening)
+        self.blocked, self.search = False, ""
+        self.asked: Entry | None = None
+        self.revision = None
+
+    def sync(self) -> bool:
+        """Take in what has changed, and load for a moment. Return whether there was anything."""
+        before = (self.revision, self.trouble, self.loading)
+        try:
+            self.refresh()
+            self.load()
+            self.trouble = ""
+        except ProgressError as error:
+            self.trouble, self.loading = str(error), False
+        return self.loading or before != (self.revision, self.trouble, self.loading)
+
+    def refresh(self) -> None:
+        identity, revision = self.journal.revision()
+        if identity != self.identity:  # In another journal, the same ids are other entries.
+            if self.projects:
+                self.notice = "The journal was removed or replaced."
+            self.begin(self.journal.summary(self.visit.project))
+            if self.identity is None and not self.visit.opening.newest_id:
+                self.choosing = bool(self.journal.summaries())
+            self.identity = identity
+        if revision == self.revision:
+            return
+        chosen = [summary.project for summary in self.projects[self.menu.index :][:1]]
+        self.projects = self.journal.summaries()
+        self.menu.length = len(self.projects)
+        self.choose(*chosen or [self.visit.project])
+        self.visit.refresh(self.journal.summary(self.visit.project))
+        if self.asked and not self.journal.still_there([self.asked.id]):
+            self.asked, self.notice = None, "That entry is gone already."
+        self.revision = revision
+
+    def load(self) -> None:
+        listing, deadline = self.visit.listing, time.monotonic() + 0.05
+        self.loading = True
+        while self.loading and (time.monotonic() < deadline or not listing.window.which.words):
+            self.loading = listing.window.load(listing.top[0], self.height + 2)
+
+    def count_above(self) -> None:
+        """Count the arrivals that the scrolled list has not shown yet."""
+        listing = self.visit.listing
+        if listing.top == listing.TOP or listing.shown_id >= listing.window.newest_id:
+            self.above = 0
+        elif not self.trouble:
+            with suppress(ProgressError):
+                self.above = self.journal.count(listing.window.which, listing.shown_id)
+
+    def choose(self, project: str) -> None:
+        names = [summary.project for summary in self.projects]
+        self.menu.index = names.index(project) if project in names else 0
+
+    def pane(self) -> Listing | Menu:
+        return self.help or (self.menu if self.choosing else self.visit.listing)
+
+    def press(self, key: str) -> None:
+        self.notice = ""
+        try:
+            if self.asked:
+                self.answer(self.asked, key)
+            elif self.typing:
+                self.type(key)
+            else:
+                for _, _, actions in KEYS:
+                    if key in actions:
+                        actions[key](self)
+        except ProgressError as error:
+            self.notice = str(error)
+
+    def page(self, share: float) -> None:
+        rows = max(1, int(self.height * abs(share)))
+        self.pane().scroll(rows if share > 0 else -rows)
+
+    def toggle_blocked(self) -> None:
+        if self.pane() is self.visit.listing:
+            self.blocked = not self.blocked
+            self.visit.narrow(self.blocked, self.search)
+
+    def start_search(self) -> None:
+        self.typing = self.pane() is self.visit.listing
+
+    def type(self, key: str) -> None:
+        if key in ("esc", "^U"):
+            self.search = ""
+        elif key == "backspace":
+            self.search = self.search[:-1]
+        elif key == "^W":
+            self.search = self.search[: self.search.rstrip().rfind(" ") + 1]
+        elif len(key) == 1 and len(self.search) < 200:
+            self.search += harmless(key)
+        self.typing = key not in ("enter", "esc")
+        self.visit.narrow(self.blocked, self.search)
+
+    def back(self) -> None:
+        if self.help:
+            self.help = None
+        elif self.choosing:
+            self.choosing = False
+        else:
+            self.type("esc")
+
+    def ask(self) -> None:
+        listing = self.visit.listing
+        if self.pane() is listing and listing.rows:
+            if not listing.visible_selection():
+                listing.show(listing.selected)
+                self.load()
+            self.asked = next((e for e in listing.window.entries if e.id == listing.selected), None)
+
+    def answer(self, entry: Entry, key: str) -> None:
+        self.asked = None
+        if key in ("y", "Y"):
+            self.write(lambda journal: journal.delete(self.visit.project, [entry.id]))
+            self.notice = "Deleted."
+
+    def write(self, change: Callable[[Journal], None]) -> None:
+        """Make a change that is worth a longer wait, unless the journal is another one by now."""
+        journal = Journal(self.journal.home, wait=5)
+        try:
+            if journal.revision()[0] != self.identity:
+                raise ProgressError("the journal was removed or replaced, so nothing was changed")
+            change(journal)
+        finally:
+            journal.database.close()
+
+    def toggle_projects(self) -> None:
+        self.choosing, self.help = bool(self.help) or not self.choosing, None
+        self.choose(self.visit.project)
+
+    def open_chosen(self) -> None:
+        if self.pane() is self.menu and self.projects:
+            project = self.projects[self.menu.index].project
+            if project != self.visit.project:
+                self.end_visit()
+                self.begin(self.journal.summary(project))
+            self.choosing = False
+
+    def toggle_help(self) -> None:
+        self.help = None if self.help else Menu()
+
+    def quit(self) -> None:
+        self.closed, self.help = not self.help, None
+
+    def end_visit(self) -> None:
+        visit = self.visit
+        if visit.drawn_id:
+            self.write(lambda journal: journal.end_visit(visit.project, visit.drawn_id))
+
+
+def keys(names: str, action: Callable[[Reader], None]) -> dict[str, Callable[[Reader], None]]:
+    return {" " if name == "space" else name: action for name in names.split()}
+
+
+KEYS = (
+    ("j  Down", "next entry", keys("j down ^N", lambda r: r.pane().step(1))),
+    ("k  Up", "previous entry", keys("k up ^P", lambda r: r.pane().step(-1))),
+    ("Space  PgDn", "a page down", keys("space f pgdn ^F", lambda r: r.page(1))),
+    ("b  PgUp", "a page up", keys("b pgup ^B", lambda r: r.page(-1))),
+    ("^D", "half a page down", keys("^D", lambda r: r.page(0.5))),
+    ("^U", "half a page up", keys("^U", lambda r: r.page(-0.5))),
+    ("g  Home", "the newest entry", keys("g home", lambda r: r.pane().jump(to_end=False))),
+    ("G  End", "the oldest entry", keys("G end", lambda r: r.pane().jump(to_end=True))),
+    ("B", "blocked only, on or off", keys("B", Reader.toggle_blocked)),
+    ("/", "search text, step, agent and worktree", keys("/", Reader.start_search)),
+    ("Esc", "undo the search, or go back", keys("esc", Reader.back)),
+    ("x", "delete the entry for good; y confirms", keys("x", Reader.ask)),
+    ("p", "the projects", keys("p", Reader.toggle_projects)),
+    ("Enter", "open the selected project", keys("enter", Reader.open_chosen)),
+    ("?", "this help", keys("?", Reader.toggle_help)),
+    ("q  ^C", "close, and move the last visit up", keys("q", Reader.quit)),
+)
+
+
+# === Reader screen: the reader's state as lines, and curses. =====================================
+
+HOW_TO_FILL = (
+    "Nothing here yet.",
+    "",
+    "Run `progress setup` once, then start a coding agent in this project. What it sets out to "
+    "do, finishes or needs from you shows up here.",
+    "",
+    'To try it now, from another shell: progress report done "It works."',
+)
+
+
+def screen(reader: Reader, width: int, height: int, today: date) -> list[Line]:
+    """Return the whole screen. The first column marks the selection, and the last is spare."""
+    inner = max(1, width - 2)
+    spacer: list[Line] = [[]] if height >= 12 else []
+    said = message(reader, inner)
+    bottom = said[: max(1, height // 3)] or [hints(reader, inner)][: height > 1]
+    bottom = (spacer + bottom)[
+        -max(len(bottom), len(spacer) + 1) :
+    ]  # A long message takes the gap.
+    top_height = len(spacer) + (height > 2)
+    reader.height = max(0, height - top_height - len(bottom))
+    if reader.help:
+        body = help_lines(reader.help, inner, reader.height)
+    elif reader.choosing:
+        body = project_lines(reader, inner, today)
+    else:
+        body = list_lines(reader, inner, today)
+    body += [(False, [])] * (reader.height - len(body))
+    top = [header(reader, inner), *spacer][:top_height]
+    marked = [(False, line) for line in top] + body + [(False, line) for line in bottom]
+    return [[("▌" if selected else " ", "plain")][: width > 2] + line for selected, line in marked]
+
+
+def header(reader: Reader, width: int) -> Line:
+    visit = reader.visit
+    if reader.pane() is not visit.listing:
+        return [("Keys" if reader.help else "Projects", "strong")]
+    status = counts(visit.new, visit.new_blocked)
+    if reader.above:
+        status = [(f"↑ {reader.above} above", "strong"), ("   ", "plain"), *status]
+    box = "[x]" if reader.blocked else "[ ]"
+    path = short_path(visit.project)
+    room = width - min(cells(os.path.basename(path)) + 2, 16) - 2
+    for label in (f"   {box} Blocked only", f"  {box} Blocked", f" {box} B"):
+        right = [*status, (label, "strong" if reader.blocked else "muted")]
+        if line_width(right) <= room:
+            break
+    else:
+        right = [status[0], *right[-1:] * reader.blocked]
+    left = shorten_start(path, width - line_width(right) - 2)
+    return [
+        (left, "strong"),
+        (" " * max(1, width - cells(left) - line_width(right)), "plain"),
+        *right,
+    ]
+
+
+def message(reader: Reader, width: int) -> list[Line]:
+    """Return what takes the footer's place: a question, a notice, or the search being typed."""
+    if reader.asked:
+        about = shorten(reader.asked.text, max(8, width - 24))
+        question = f'Delete "{about}" for good? y/n' if width >= 32 else "Delete? y/n"
+        return [[(question, "strong")]]
+    if reader.typing:
+        return [[(shorten_start("/" + reader.search, width - 1), "plain"), (" ", "cursor")]]
+    text = harmless(reader.notice or reader.trouble).replace(
+        reader.journal.path, short_path(reader.journal.path)
+    )
+    return [[(part, "strong")] for part in wrap(text[:1].upper() + text[1:], width)]
+
+
+def hints(reader: Reader, width: int) -> Line:
+    """Return the footer, leaving out the least important hints until it fits."""
+    waiting = sum(s.new_blocked for s in reader.projects if s.project != reader.visit.project)
+    search = shorten("/" + reader.search, max(8, width // 3)) + " searching…" * reader.loading
+    if reader.help:
+        ranked = [(1, "j/k scroll", "muted"), (2, "q back", "muted")]
+    elif reader.choosing:
+        ranked = [(1, "j/k move", "muted"), (5, "Enter open", "muted"), (3, "Esc back", "muted")]
+        ranked += [(2, "? help", "muted"), (4, "q", "muted")]
+    else:
+        ranked = [(9, search, "strong"), (6, "Esc undo", "muted")] * bool(reader.search.strip())
+        ranked += [(0, "j/k move", "muted"), (3, "B blocked only", "muted")]
+        ranked += [(1, "x delete", "muted"), (2, "/ search", "muted")]
+        ranked += [
+            (8, f"p projects ({waiting} blocked)", "blocked")
+            if waiting
+            else (4, "p projects", "muted")
+        ]
+        ranked += [(5, "? help", "muted"), (4, "q", "muted")]
+    ranked += [(7, "! run progress status", "strong")] * reader.news
+    while len(ranked) > 1 and sum(cells(text) + 3 for _, text, _ in ranked) - 3 > width:
+        ranked.remove(min(ranked))
+    return [span for _, text, style in ranked for span in (("   ", "plain"), (text, style))][1:]
+
+
+def list_lines(reader: Reader, width: int, today: date) -> list[tuple[bool, Line]]:
+    visit = reader.visit
+    rows = visit.draw(width, reader.height, today)
+    reader.count_above()
+    if rows or reader.trouble:
+        return [(row.key == visit.listing.selected, row.line) for row in rows]
+    text: Sequence[str] = HOW_TO_FILL
+    if reader.loading:
+        text = ["Searching…"]
+    elif visit.listing is not visit.whole:
+        text = ["No entry matches." if reader.search.strip() else "Nothing is blocked."]
+    elif reader.projects:
+        text = ["No entries in this project. Press p for the others."]
+    parts = [part for paragraph in text for part in wrap(paragraph, min(width, 72)) or [""]]
+    return [(False, [(part, "plain")]) for part in parts[: reader.height]]
+
+
+def project_lines(reader: Reader, width: int, today: date) -> list[tuple[bool, Line]]:
+    menu, projects = reader.menu, reader.projects
+    menu.offset = max(0, min(max(menu.offset, menu.index + 1 - reader.height), menu.index))
+    count_width = max((line_width(counts(s.new, s.new_blocked)) for s in projects), default=0)
+    longest = max((cells(short_path(summary.project)) for summary in projects), default=0)
+    dated = width >= 60
+    path_width = max(8, min(longest, width - count_width - 3 - 20 * dated))
+    lines = []
+    for index, summary in list(enumerate(projects))[menu.offset :][: reader.height]:
+        path = shorten_start(short_path(summary.project), path_width)
+        line = [
+            (
+                path + " " * (path_width + 3 - cells(path)),
+                "strong" if index == menu.index else "plain",
+            )
+        ]
+        line += counts(summary.new, summary.new_blocked)
+        gap = " " * (path_width + count_width + 6 - line_width(line))
+        lines.append(
+            (index == menu.index, line + [(gap + when(summary.newest_ms, today), "muted")] * dated)
+        )
+    return lines
+
+
+def help_lines(menu: Menu, width: int, height: int) -> list[tuple[bool, Line]]:
+    lines: list[Line] = [
+        [(f"{'' if number else label:<13}", "strong"), (part, "plain")]
+        for label, meaning, _ in KEYS
+        for number, part in enumerate(wrap(meaning, max(10, width - 13)))
+    ]
+    menu.length = len(lines) - height + 1
+    menu.step(0)
+    return [(False, line) for line in lines[menu.index :][:height]]
+
+
+def coloured() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
+class NoScreenError(Exception):
+    """Curses cannot drive this terminal."""
+
+
+class Terminal:
+    """The only code that knows curses."""
+
+    PLAIN_SIGNS = str.maketrans("─▌·↑…", "->-^~")
+    # What terminals send that their terminfo entry may not list.
+    SEQUENCES = "A up B down H home F end 1~ home 7~ home 4~ end 8~ end 5~ pgup 6~ pgdn"
+
+    def __init__(self) -> None:
+        import codecs
+        import locale
+
+        with suppress(locale.Error):
+            locale.setlocale(locale.LC_CTYPE, "")
+        os.environ.setdefault("ESCDELAY", "25")
+        for stale in ("LINES", "COLUMNS"):  # Curses would believe them after a resize too.
+            os.environ.pop(stale, None)
+        try:
+            import curses
+
+            curses.setupterm()
+            if not curses.tigetstr("cup"):
+                raise NoScreenError("the terminal cannot move its cursor")
+            self.window = curses.initscr()
+        except Exception as error:  # With no curses to import, there is no curses.error to name.
+            raise NoScreenError(error) from None
+        self.curses = curses
+        self.decoder = codecs.getincrementaldecoder(self.window.encoding)("ignore")
+        curses.noecho()
+        curses.cbreak()
+        self.window.keypad(True)
+        self.styles = {
+            "strong": curses.A_BOLD,
+            "blocked": curses.A_BOLD,
+            "cursor": curses.A_REVERSE,
+        }
+        self.styles.update(muted=curses.A_DIM, intent=curses.A_DIM)
+        with suppress(curses.error):
+            curses.curs_set(0)
+        if coloured():
+            with suppress(curses.error, ValueError):
+                curses.start_color()
+                curses.use_default_colors()
+                curses.init_pair(1, curses.COLOR_RED, -1)
+                self.styles["blocked"] = curses.color_pair(1)
+        self.names = {10: "enter", 13: "enter", curses.KEY_ENTER: "enter", 8: "backspace"}
+        self.names.update({127: "backspace", curses.KEY_BACKSPACE: "backspace"})
+        self.names.update({curses.KEY_UP: "up", curses.KEY_DOWN: "down", curses.KEY_HOME: "home"})
+        self.names.update(
+            {curses.KEY_END: "end", curses.KEY_PPAGE: "pgup", curses.KEY_NPAGE: "pgdn"}
+        )
+
+    def paint(self, lines: Sequence[Line]) -> None:
+        width, encoding = self.window.getmaxyx()[1], self.window.encoding
+        self.window.erase()
+        for y, line in enumerate(lines):
+            x = 0
+            for text, style in line:
+                part = clip(text, width - x)
+                if "utf" not in encoding.lower():
+                    part = (
+                        part.translate(self.PLAIN_SIGNS)
+                        .encode(encoding, "replace")
+                        .decode(encoding)
+                    )
+                with suppress(self.curses.error):  # It raises after writing the last cell.
+                    self.window.addstr(y, x, part, self.styles.get(style, 0))
+                x += cells(text)
+        self.window.refresh()
+
+    def key(self, wait_ms: int) -> str | None:
+        """Return a character or a key's name; '' for any other event; None if nothing came."""
+        self.window.timeout(wait_ms)
+        code = self.window.getch()
+        if code < 0:
+            return None
+        if code == 27:
+            return self.after_escape()
+        if code == 12:
+            self.window.clearok(True)  # ^L repaints, as everywhere.
+        if code in self.names or code > 255:
+            return self.names.get(code, "")
+        return f"^{chr(code + 64)}" if code < 32 else self.decoder.decode(bytes([code]))
+
+    def after_escape(self) -> str:
+        """Read an unlisted key to its end, so that its letters are not taken for commands."""
+        self.window.timeout(0)
+        code = self.window.getch()
+        if code not in (ord("["), ord("O")):
+            if code >= 0:
+                self.curses.ungetch(code)
+            return "esc"
+        sequence = ""
+        while (code := self.window.getch()) >= 0:
+            sequence += chr(code)
+            if code >= ord("@"):
+                break
+        words = self.SEQUENCES.split()
+        return dict(zip(words[::2], words[1::2])).get(sequence, "")
+
+    def close(self) -> None:
+        with suppress(self.curses.error):
+            self.curses.endwin()
+
+
+def read_in_terminal(home: str, project: str) -> None:
+    received: list[int] = []
+    terminal = Terminal()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: received.append(number))
+    reader = Reader(home, project)
+    key = today = None
+    try:
+        while not (reader.closed or received) and os.isatty(0):
+            changed = reader.sync()
+            if changed or key is not None or today != date.today():
+                height, width = terminal.window.getmaxyx()
+                today = date.today()
+                terminal.paint(screen(reader, width, height, today))
+            if key := terminal.key(0 if reader.loading else 500):
+                reader.press(key)
+    finally:
+        terminal.close()
+    if reader.closed or set(received) == {signal.SIGINT}:
+        reader.end_visit()
+
+
 # === Command line: the commands. =================================================================
 
 ABOUT = """\
@@ -1030,10 +1839,6 @@ and you read it all, newest first, down to your last visit.
   progress          in a project, to read it (? shows the keys)
 """
 COLOURS = {"blocked": "\x1b[31m", "intent": "\x1b[2m", "muted": "\x1b[2m"}
-
-
-def coloured() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
 def note(message: str) -> None:
@@ -1082,7 +1887,18 @@ def print_entries(journal: Journal, which: Filter, only_new: bool, limit: int = 
 
 
 def run_reader(args: argparse.Namespace, journal: Journal) -> None:
-    print_entries(journal, Filter(project_to_read(journal, args.folder)), only_new=False)
+    which = Filter(project_to_read(journal, args.folder))
+    if not (os.isatty(0) and os.isatty(1)):
+        print_entries(journal, which, only_new=False)
+        return
+    try:
+        read_in_terminal(journal.home, which.project)
+    except NoScreenError as error:
+        note(f"the reader cannot start ({error}), so this is what is new")
+        newest_id = print_entries(journal, which, only_new=True)
+        sys.stdout.flush()
+        if newest_id:
+            journal.end_visit(which.project, newest_id)
 
 
 def run_list(args: argparse.Namespace, journal: Journal) -> None:
