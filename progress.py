@@ -9,9 +9,9 @@ below opens with `# ===` and leans only on the ones before it:
     Journal         the SQLite file, and all the SQL
     MCP server      the one tool, over stdio, in both eras of the protocol
     Markers         finding `intent:` lines in an agent's words
-    Intents         filing them, from a transcript or from a pipe
     Settings files  adding our part to a person's file, and taking it out again
     Agents          all that differs between Claude Code, Codex, Gemini CLI and opencode
+    Intents         filing markers, from a transcript or from a pipe
     Setup           wiring an agent, and checking that wiring
     Layout          entries as lines of terminal cells
     Reader state    what is loaded, what is selected, and what each key does
@@ -36,7 +36,7 @@ import sys
 import time
 import unicodedata
 from contextlib import contextmanager, suppress
-from datetime import date
+from datetime import date, datetime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from typing import IO, Any, NoReturn
 
     Json = dict[str, Any]
+    Bookmark = tuple[str, int, int]  # A transcript, a position, and a checksum of what led to it.
     Line = list[tuple[str, str]]  # Pieces of text, each with the name of its style.
 
 __version__ = "1.0.0"
@@ -91,6 +92,16 @@ class Entry:
         self.id = entry_id
         self.created_ms = created_ms
         self.kind, self.text, self.step, self.agent, self.worktree = map(harmless, fields)
+
+
+class Intent:
+    """A marker on its way to the journal. One from a pipe has no time or key of its own."""
+
+    def __init__(self, text: str, step: str, said_ms: int | None = None, key: str = "") -> None:
+        self.text = text
+        self.step = step
+        self.said_ms = said_ms
+        self.key = key
 
 
 def harmless(text: str) -> str:
@@ -164,6 +175,14 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+def local(ms: int) -> time.struct_time:
+    return time.localtime(max(0, min(ms // 1000, 2**35)))  # A damaged row may hold any number.
+
+
+def full_time(ms: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", local(ms))
+
+
 # === Projects: which project a folder belongs to. ================================================
 
 
@@ -180,12 +199,18 @@ def storable(path: str) -> str:
     return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
+def short_path(path: str) -> str:
+    home = os.path.realpath(os.path.expanduser("~"))
+    return harmless("~" + path[len(home) :] if (path + os.sep).startswith(home + os.sep) else path)
+
+
 def find_project(folder: str) -> Project:
     folder = os.path.realpath(folder)
-    found = ask_git(folder) or nearest_git_dir(folder)
+    found = nearest_git_dir(folder)
     if not found:
         return Project(folder)
-    git_dir, checkout = found
+    # At the top of a checkout there is nothing to search for, and starting git takes time.
+    git_dir, checkout = found if found[1] == folder else ask_git(folder) or found
     common_dir = follow(git_dir, "commondir")  # Only a linked worktree has this file.
     if not common_dir:
         return project_of(git_dir)
@@ -212,7 +237,7 @@ def ask_git(folder: str) -> tuple[str, str] | None:
 
 
 def nearest_git_dir(folder: str) -> tuple[str, str] | None:
-    """Answer as `ask_git` does, for when git is missing or refuses."""
+    """Answer as `ask_git` does, from the files alone: git may be missing, or refuse."""
     while True:
         git_dir = follow(folder, ".git", "gitdir: ") or os.path.join(folder, ".git")
         if is_git_dir(git_dir):
@@ -268,9 +293,14 @@ def follow(folder: str, name: str, prefix: str = "") -> str:
 
 
 def read_git_file(folder: str, name: str) -> str:
-    with suppress(OSError), open(os.path.join(folder, name), "rb") as file:
-        return os.fsdecode(file.read().replace(b"\0", b""))
-    return ""
+    return os.fsdecode(read_bytes(os.path.join(folder, name)).replace(b"\0", b""))
+
+
+def read_bytes(path: str) -> bytes:
+    """Return a file's content, or nothing if it cannot be read."""
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read()
+    return b""
 
 
 def start_folder(given: str | None) -> str:
@@ -526,6 +556,13 @@ class Journal:
         inode, changed = self.database.last_stamp or (0, 0)
         return (inode, [row[0] for row in rows]), (changed, rows)
 
+    def check_writable(self) -> None:
+        for path in (self.home, self.path):
+            if os.path.exists(path) and not os.access(path, os.W_OK):
+                raise ProgressError(
+                    f"{path} is read-only, so nothing is recorded; mend its permissions"
+                )
+
     # --- Entries
 
     def report(self, project: Project, agent: str, arguments: Json) -> str:
@@ -651,6 +688,15 @@ class Journal:
                 (agent, off, now_ms()),
             )
 
+    def start_afresh(self, agent: str) -> None:
+        """Rule out what this agent has said until now, and leave its switch as it is."""
+        with self.database.transaction(write=True) as db:
+            db.execute(
+                """INSERT INTO switches VALUES (?, 0, ?)
+                ON CONFLICT(agent) DO UPDATE SET since_ms = excluded.since_ms""",
+                (agent, now_ms()),
+            )
+
     def switched_off(self) -> set[str]:
         return {agent for (agent,) in self.query("SELECT agent FROM switches WHERE off")}
 
@@ -668,6 +714,38 @@ class Journal:
         )
         last = {entry.agent: entry for entry in (Entry(*row) for row in rows)}
         return {**{harmless(str(agent)): None for (agent,) in switched}, **last}
+
+    # --- Intents
+
+    def recall(self, conversation: str, path: str) -> tuple[Project | None, Bookmark | None]:
+        """Return a conversation's project, and how far this transcript has been read."""
+        with self.database.transaction() as db:
+            sql = "SELECT project, worktree FROM conversations WHERE id = ?"
+            project = db.execute(sql, (conversation,)).fetchone()
+            sql = "SELECT position, checksum FROM bookmarks WHERE transcript = ?"
+            place = db.execute(sql, (path,)).fetchone()
+        return project and Project(*project), place and (path, *place)
+
+    def remember(self, conversation: str, project: Project) -> None:
+        with self.database.transaction(write=True) as db:
+            row = (conversation, project.path, project.worktree)
+            db.execute("INSERT OR IGNORE INTO conversations VALUES (?, ?, ?)", row)
+
+    def file(
+        self, project: Project, agent: str, intents: Iterable[Intent], place: Bookmark | None = None
+    ) -> None:
+        """Store each intent that counts and was never filed before, even if deleted since."""
+        with self.database.transaction(write=True) as db:
+            since_ms = self._collecting_since(db, agent)
+            for intent in intents:
+                said_ms = intent.said_ms or now_ms()
+                if since_ms is None or said_ms < since_ms:
+                    continue
+                claim = "INSERT OR IGNORE INTO filed VALUES (?)"
+                if not intent.key or db.execute(claim, (intent.key,)).rowcount:
+                    self._append(db, project, agent, said_ms, "intent", intent.text, intent.step)
+            if place:
+                db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?, ?)", place)
 
 
 # === MCP server: the one tool, over stdio, in both eras of the protocol. =========================
@@ -975,15 +1053,1042 @@ class Server:
         return message
 
 
+# === Markers: finding `intent:` lines in an agent's words. No I/O. ===============================
+
+BULLET = r"[●⏺•◦]\ufe0f?[^\S\r\n]{0,3}"
+FENCE_LINE = rf"(?: {{0,3}}(?:{BULLET})?| ?[-+*] |\d[.)] )(`{{3,}}(?![^\r\n]*`)|~{{3,}})([^\r\n]*)"
+MARKER_LINE = rf" {{0,3}}(?:{BULLET})?([*_`]{{0,3}})(?i:intent)([*_`]*:[*_`]*)[^\S\r\n]([^\r\n]*)"
+FINAL_LABEL = r" \(((?:[^()]|\([^()]*\))*)\)$"
+PLACEHOLDER = r"(?:<[^<>]*>|[ .…*_`()])*"
+
+
+class MarkerParser:
+    """Reads one message, or one stream, in pieces that end where a line ends."""
+
+    def __init__(self) -> None:
+        self.fence = ""
+
+    def feed(self, lines: str) -> Iterator[tuple[str, str]]:
+        """Yield the text and step of each marker."""
+        # A pattern that opens with a literal newline is far quicker to search for than `^`.
+        lines = "\n" + (re.sub(ESCAPE_SEQUENCE, "", lines) if "\x1b" in lines else lines)
+        if "\r" in lines:  # Of a line that was drawn several times, take the last marker.
+            lines = re.sub(rf"\n[^\n]*\r(?={MARKER_LINE}|{FENCE_LINE})", "\n", lines)
+        for line in re.finditer(rf"\n(?:{FENCE_LINE}|{MARKER_LINE})", lines):
+            fence, info, opening, colon, rest = line.groups()
+            if fence and not self.fence:
+                self.fence = fence
+            elif fence and fence.startswith(self.fence) and not info.strip():
+                self.fence = ""
+            elif not (fence or self.fence):
+                text = without_emphasis(opening, colon, clean(rest))
+                if marker := split_marker(text):
+                    yield marker
+
+
+def without_emphasis(opening: str, colon: str, rest: str) -> str:
+    """Return what follows the keyword, or '' where the line only quotes the keyword in prose."""
+    closing = opening[::-1].removeprefix(colon.replace(":", ""))
+    inside, closed, after = rest.rpartition(closing) if closing else ("", "", rest)
+    if not closed:
+        return rest
+    return inside + after if re.fullmatch(r"\.?( \(.*\))?", after) else ""
+
+
+def split_marker(text: str) -> tuple[str, str] | None:
+    step = ""
+    if label := re.search(FINAL_LABEL, text[-MAX_LABEL - 3 :]):
+        text, step = text[: -len(label[0])], label[1].strip()
+    if re.fullmatch(PLACEHOLDER, text):
+        return None
+    text = redact(text)
+    if len(text) > MAX_TEXT:
+        text = text[: MAX_TEXT - 1] + "…"
+    return text, "" if re.fullmatch(PLACEHOLDER, step) else redact(step)
+
+
+# === Settings files: adding our part to a person's file, and taking it out again. ================
+
+QUIETLY = " 2>/dev/null || true"  # A hook's status 2 blocks the tool call or loops the model.
+
+
+# Python compiles a script at every launch, which for this file takes longer than all the rest.
+# This runs it as an import would: from the bytecode that `setup` left, if that matches the file.
+LOADER = (
+    "import sys, importlib.machinery as m; sys.pycache_prefix, __file__ = sys.argv[1:3]; "
+    "del sys.argv[:2]; code = m.SourceFileLoader(__name__, __file__).get_code(__name__); "
+    "sys.pycache_prefix = None; exec(code)"
+)
+PYTHON_OPTIONS = ["-I", "-S", "-B", "-c"]
+
+
+class Launcher:
+    """How an agent starts Progress."""
+
+    def __init__(self, python: str, cache: str, program: str, home: str) -> None:
+        self.python = python
+        self.cache = cache
+        self.program = program
+        self.home = home
+
+    def command(self, *words: str) -> list[str]:
+        start = [self.python, *PYTHON_OPTIONS, LOADER, self.cache, self.program]
+        return [*start, *words, "--home", self.home]
+
+    def serve(self, agent: str) -> list[str]:
+        return self.command("serve", "-C", ".", "--agent", agent)
+
+    def hook_line(self, agent: str) -> str:
+        import shlex
+
+        return shlex.join(self.command("hook", agent)) + QUIETLY
+
+
+def launcher_in(command: object) -> Launcher | None:
+    """Recognise a command of ours, as a list or as a hook's line, wherever it points."""
+    import shlex
+
+    if isinstance(command, str) and command.endswith(QUIETLY):
+        with suppress(ValueError):
+            command = shlex.split(command.removesuffix(QUIETLY))
+    words = list(map(str, command)) if isinstance(command, list) else []
+    ours = words[1:5] == PYTHON_OPTIONS and words[8:9] in (["serve"], ["hook"])
+    return (
+        Launcher(words[0], words[6], words[7], words[-1])
+        if ours and words[-2] == "--home"
+        else None
+    )
+
+
+def may_replace_server(command: list[Any], launcher: Launcher | None) -> bool:
+    """Say whether the server named `progress` is ours. Wiring refuses to replace another."""
+    names = {os.path.basename(str(word)) for word in command}
+    by_hand = "serve" in names and names & {"progress", "progress.py", os.path.basename(__file__)}
+    if not command or by_hand or launcher_in(command):
+        return True
+    if launcher:
+        raise ValueError("another MCP server there is named progress")
+    return False
+
+
+class SettingsFile:
+    """A file that holds some of an agent's wiring. This base class is a file all our own."""
+
+    SIGNATURE = "Written by `progress setup`; `progress setup --remove` takes it away."
+
+    def __init__(
+        self, path: str, holds: str, content: Callable[[Launcher], str] | None = None
+    ) -> None:
+        self.path = path
+        self.holds = holds
+        self.content = content
+        self.kept: set[str] = set()  # What was there, and empty, before the wiring went into it.
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, RecursionError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise ProgressError(
+                f"cannot use {short_path(self.path)} ({cause}); mend it and run setup again"
+            ) from None
+
+    def read(self) -> str:
+        with suppress(FileNotFoundError), open(self.path, encoding="utf-8", newline="") as file:
+            return file.read()
+        return ""
+
+    def launchers(self) -> list[Launcher]:
+        with self.explaining_errors():
+            return list(filter(None, map(launcher_in, self.commands(self.read()))))
+
+    def commands(self, text: str) -> list[object]:
+        return [json.loads(found) for found in re.findall(r"(?m)^const \w+ = (\[.*\]);$", text)]
+
+    def edit(self, text: str, launcher: Launcher | None) -> str:
+        """Return the text wired to this launcher, or unwired if there is none."""
+        if text.strip() and self.SIGNATURE not in text:
+            if launcher:
+                raise ValueError("it is not the file that Progress writes")
+            return text
+        return self.content(launcher) if launcher and self.content else ""
+
+    def would_change(self, launcher: Launcher | None) -> bool:
+        with self.explaining_errors():
+            text = self.read()
+            return self.edit(text, launcher) != text
+
+    def change(self, launcher: Launcher | None) -> None:
+        with self.explaining_errors():
+            old = self.read()
+            new = self.edit(old, launcher)
+            if os.path.exists(self.path) and is_blank(old):
+                self.kept.add("")
+            if is_blank(new) and "" not in self.kept and not os.path.islink(self.path):
+                os.remove(self.path)
+            else:
+                write_atomically(self.path, new.encode(errors="backslashreplace"))
+
+
+def is_blank(text: str) -> bool:
+    return text.strip() in ("", "{}")
+
+
+def write_atomically(path: str, data: bytes) -> None:
+    """Replace the file that the path leads to, keeping its mode. A new one is private."""
+    path = os.path.realpath(path)
+    make_folder(os.path.dirname(path))
+    draft = f"{path}.{os.getpid()}.tmp"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if os.path.exists(path):
+            os.chmod(draft, os.stat(path).st_mode)
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
+
+
+class JsonFile(SettingsFile):
+    """A JSON file of settings. Each of its `parts` wires or unwires one thing in `data`."""
+
+    def __init__(
+        self, path: str, holds: str, *parts: Callable[[JsonFile, Launcher | None], None]
+    ) -> None:
+        super().__init__(path, holds)
+        self.parts = parts
+        self.data: Json = {}
+        self.touched: set[tuple[str, ...]] = set()
+
+    @staticmethod
+    def parse(text: str) -> Json:
+        data = json.loads(text.lstrip("\ufeff").strip() or "{}")
+        if not isinstance(data, dict):
+            raise ValueError("it is not a JSON object")
+        return data
+
+    def commands(self, text: str) -> list[object]:
+        data = self.parse(text)
+        hooks = [dig(hook, "command") for _, _, _, hook in each_hook(data)]
+        return [*hooks, server_command(dig(data, "mcpServers", "progress"))]
+
+    def at(self, *keys: str, kind: type = dict) -> Any:
+        """Return the object or list under these keys, making it if need be."""
+        node: Any = self.data
+        for depth, key in enumerate(keys, 1):
+            wanted = kind if depth == len(keys) else dict
+            node = node.setdefault(key, wanted())
+            if not isinstance(node, wanted):
+                raise ValueError(f"{key} should be {'a list' if wanted is list else 'an object'}")
+            self.touched.add(keys[:depth])
+        return node
+
+    def edit(self, text: str, launcher: Launcher | None) -> str:
+        before, self.data = self.parse(text), self.parse(text)
+        for part in self.parts:
+            part(self, launcher)
+        for keys in sorted(self.touched, key=len, reverse=True):
+            if dig(before, *keys) in ([], {}):
+                self.kept.add("/".join(keys))
+            needless = "/".join(keys) not in self.kept or dig(before, *keys) is None
+            if dig(self.data, *keys) in ([], {}) and needless:
+                del dig(self.data, *keys[:-1])[keys[-1]]
+        if self.data == before:
+            return text
+        indent = re.search(r"\n([ \t]+)\S", text)
+        new = json.dumps(self.data, indent=indent[1] if indent else 2, ensure_ascii=False)
+        new += "\n" * (text.endswith("\n") or not text)
+        return new.replace("\n", "\r\n") if "\r\n" in text else new
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def server_command(server: object) -> list[Any]:
+    return [dig(server, "command"), *as_list(dig(server, "args"))] if server else []
+
+
+def each_hook(data: Json) -> Iterator[tuple[str, tuple[int, int], Json, Any]]:
+    """Yield the event, the position, the group and the entry of every hook in a hooks file."""
+    for event in data["hooks"] if isinstance(data.get("hooks"), dict) else ():
+        for group_number, group in enumerate(as_list(data["hooks"][event])):
+            for number, hook in enumerate(as_list(dig(group, "hooks"))):
+                yield event, (group_number, number), group, hook
+
+
+# A string, a comment, a bare key or value, or one sign. Spaces lie between tokens.
+TOML_TOKEN = r'''(?x)[ \t\ufeff]*(
+      """(?:[^"\\]|\\[\s\S]|""?(?!"))*"{3,5} | \'\'\'(?:[^']|''?(?!'))*'{3,5}
+    | "(?!"")(?:[^"\\\n]|\\.)*" | '(?!'')[^'\n]*' | \#[^\r\n]* | [\w+:-]+ | \r?\n | \Z | .
+)'''
+TOML_KEY = r"[sw](?:\.[sw])*"
+TOML_SCALAR = r"(?:true|false|[+-]?(?:inf|nan|\d[\w+:-]*))"
+
+
+class Statement:
+    """A TOML header, assignment, comment or blank line, with the line break before it."""
+
+    def __init__(self, source: str, table: tuple[str, ...], tokens: Sequence[str] = ()) -> None:
+        self.source = source
+        self.is_header = bool(tokens) and tokens[0] == "["
+        cut = tokens.index("=") if "=" in tokens else len(tokens)
+        names = tuple(toml_string(token) for token in tokens[:cut] if token not in "[].")
+        self.table = names if self.is_header else table
+        self.key = names if self.is_header or not tokens else table + names
+        self.values = [toml_string(token) for token in tokens[cut + 1 :] if token not in "[]{},.="]
+
+
+def toml_string(token: str) -> str:
+    with suppress(ValueError):
+        return str(json.loads(token, strict=False)) if token[0] == '"' else token.strip("'")
+    return token.strip('"')
+
+
+def is_toml_statement(tokens: Sequence[str]) -> bool:
+    """Check the syntax on one letter per token: a string, a word, or a word that is a scalar."""
+    shape = "".join(
+        "s"
+        if token[0] in "\"'" and token[1:]
+        else "v"
+        if re.fullmatch(TOML_SCALAR, token)
+        else "w"
+        if re.match(r"[\w-]", token)
+        else token
+        for token in tokens
+    )
+    if re.fullmatch(rf"|\[{TOML_KEY}\]|\[\[{TOML_KEY}\]\]", shape.replace("v", "w")):
+        return True
+    shape = re.sub(r"(?<![^{,])[swv](?:\.[swv])*=", "k", shape)  # Keys, then dates and floats.
+    shape, nested = re.sub(r"s|v{1,2}(?:\.v)?", "V", shape), 1
+    while nested:
+        shape, nested = re.subn(r"\[(?:V,)*V?\]|\{(?:kV,)*(?:kV)?\}", "V", shape)
+    return shape == "kV"
+
+
+def read_toml(text: str) -> list[Statement]:
+    """Split TOML into statements that join up to the same text. Python 3.9 has no `tomllib`."""
+    statements = [Statement("", ())]
+    tokens: list[str] = []
+    start = depth = 0
+    for match in re.finditer(TOML_TOKEN, text):
+        token = match[1]
+        if token.strip("\r\n") and token[0] != "#":
+            tokens.append(token)
+            depth += (token in "[{") - (token in "]}")
+        elif not token or (token[-1] == "\n" and depth <= 0):
+            if depth or not is_toml_statement(tokens):
+                line = text.count("\n", 0, start + 2) + 1
+                raise ValueError(f"line {line} is not valid TOML")
+            statements.append(Statement(text[start : match.start(1)], statements[-1].table, tokens))
+            tokens, start = [], match.start(1)
+            if not token:
+                break
+    return statements[1:]
+
+
+class CodexConfig(SettingsFile):
+    """The server's table in Codex's `config.toml`. Every other byte stays as it is."""
+
+    TABLE = ("mcp_servers", "progress")
+
+    def values(self) -> dict[tuple[str, ...], list[str]]:
+        with self.explaining_errors():
+            return {statement.key: statement.values for statement in read_toml(self.read())}
+
+    def commands(self, text: str) -> list[object]:
+        return [self.server_in(read_toml(text))]
+
+    def server_in(self, statements: Sequence[Statement]) -> list[str]:
+        values = {s.key[2:]: s.values for s in statements if s.key[:2] == self.TABLE}
+        return [word for key in ("command", "args", "url") for word in values.get((key,), ())]
+
+    def edit(self, text: str, launcher: Launcher | None) -> str:
+        statements = read_toml(text)
+        if not may_replace_server(self.server_in(statements), launcher):
+            return text
+        if launcher:
+            self.wire(statements, launcher.serve("codex"), "\r\n" if "\r\n" in text else "\n")
+        else:
+            for gap, statement in zip([Statement("", ()), *statements], statements):
+                if statement.table[:2] == self.TABLE and statement.key:
+                    statement.source = ""
+                    if statement.is_header and gap.source.isspace():
+                        gap.source = ""
+        return "".join(statement.source for statement in statements)
+
+    def wire(self, statements: list[Statement], command: list[str], newline: str) -> None:
+        for s in statements:
+            if (
+                s.key
+                and s.key[:2] == self.TABLE[: len(s.key)]
+                and len(s.table) < 2
+                and not s.is_header
+            ):
+                raise ValueError("write its MCP servers as [mcp_servers.NAME] tables, not inline")
+        header = next((s for s in statements if s.is_header and s.key == self.TABLE), None)
+        if not header:
+            gap = newline * bool("".join(s.source for s in statements).strip())
+            header = Statement(gap + newline + "[mcp_servers.progress]", self.TABLE)
+            statements.insert(len(statements) - (statements[-1].source == newline), header)
+        # Without the last line, Codex hides the tool's description behind a search.
+        wanted = {"command": command[0], "args": command[1:], "omit_tools_from": ["deferred"]}
+        for key, value in wanted.items():
+            old = next((s for s in statements if s.key == (*self.TABLE, key)), None)
+            line = f"{newline}{key} = {json.dumps(value, ensure_ascii=False)}".replace(
+                "\x7f", r"\u007f"
+            )
+            if not old:
+                header.source += line
+            elif old.values != (as_list(value) or [value]):
+                old.source = line
+
+
+# === Agents: all that differs between them. A fifth needs a class here, and nothing else. ========
+
+CLAUDE_TOOL = "mcp__progress__progress"
+
+
+class Agent:
+    """An agent that `setup` can wire. Its name is also its command."""
+
+    name = ""
+    clue = b""  # Every transcript line that holds the agent's own words holds this.
+    hooks: tuple[tuple[str, str | None, Json], ...] = ()  # Event, matcher, and further keys.
+
+    def folder(self) -> str:
+        raise NotImplementedError
+
+    def files(self) -> list[SettingsFile]:
+        """Return the files of its wiring, the one with the hooks first."""
+        raise NotImplementedError
+
+    def said(self, record: object) -> tuple[object, object] | None:
+        """Return the id and the text of a transcript's record, if it is the agent's own words."""
+        raise NotImplementedError
+
+    def start_folder(self, payload: Json) -> str:
+        return str(payload.get("cwd") or ".")
+
+    def wait_for_transcript(self, payload: Json, path: str) -> None:
+        """Return once what was said before this event is in the file."""
+
+    def obstacles(self) -> list[str]:
+        """Return what keeps complete wiring from working, each with its cure."""
+        return []
+
+    def path(self, *names: str) -> str:
+        return os.path.join(self.folder(), *names)
+
+    def wire_server(self, file: JsonFile, launcher: Launcher | None) -> None:
+        servers = file.at("mcpServers")
+        if not may_replace_server(server_command(servers.get("progress")), launcher):
+            return
+        if launcher:
+            command, *args = launcher.serve(self.name)
+            file.at("mcpServers", "progress").update(command=command, args=args)
+        else:
+            servers.pop("progress", None)
+
+    def wire_hooks(self, file: JsonFile, launcher: Launcher | None) -> None:
+        """Update our hooks where they stand, drop those not wanted, and append the rest."""
+        line = {"type": "command", "command": launcher.hook_line(self.name)} if launcher else {}
+        wanted = {(event, matcher): {**line, **more} for event, matcher, more in self.hooks if line}
+        for event, position, group, hook in reversed(list(each_hook(file.data))):
+            if not launcher_in(dig(hook, "command")):
+                continue
+            if entry := wanted.pop((event, str(group.get("matcher") or "") or None), None):
+                hook.update(entry)
+                continue
+            del group["hooks"][position[1]]
+            groups = file.at("hooks", event, kind=list)
+            if not group["hooks"] and self.may_shift(event, range(position[0] + 1, len(groups))):
+                del groups[position[0]]
+        for (event, matcher), entry in wanted.items():
+            matching = {"matcher": matcher} if matcher else {}
+            file.at("hooks", event, kind=list).append({**matching, "hooks": [entry]})
+
+    def may_shift(self, event: str, group_numbers: range) -> bool:
+        """Say whether these groups of hooks may move up a place."""
+        return True
+
+
+def text_blocks(content: object, kind: str) -> str:
+    return "\n".join(str(b.get("text")) for b in as_list(content) if dig(b, "type") == kind)
+
+
+class ClaudeState(JsonFile):
+    """`.claude.json`, which running agents rewrite too, each holding a folder as the lock."""
+
+    def change(self, launcher: Launcher | None) -> None:
+        lock = self.path + ".lock"
+        with self.explaining_errors():
+            make_folder(os.path.dirname(lock))
+            for _ in range(200):  # Claude too takes a lock of ten seconds as abandoned.
+                with suppress(FileExistsError):
+                    os.mkdir(lock)
+                    break
+                time.sleep(0.05)
+        try:
+            super().change(launcher)
+        finally:
+            with suppress(OSError):
+                os.rmdir(lock)
+
+
+class Claude(Agent):
+    name = "claude"
+    clue = b'"assistant"'
+    hooks = (
+        ("SessionStart", None, {}),  # Gives the instruction, after a compaction too.
+        ("PreToolUse", None, {"async": True}),  # Leaves a trail while the agent works.
+        ("PreToolUse", CLAUDE_TOOL, {}),  # Files the intent before its report.
+        ("Stop", None, {}),
+    )
+
+    def folder(self) -> str:
+        return folder_from("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+
+    def files(self) -> list[SettingsFile]:
+        state = os.path.join(
+            folder_from("CLAUDE_CONFIG_DIR") or os.path.expanduser("~"), ".claude.json"
+        )
+        return [
+            JsonFile(
+                self.path("settings.json"), "hooks and approval", self.wire_hooks, self.approve
+            ),
+            ClaudeState(state, "server", self.wire_server),
+        ]
+
+    @staticmethod
+    def approve(file: JsonFile, launcher: Launcher | None) -> None:
+        allowed = file.at("permissions", "allow", kind=list)
+        if not launcher:
+            allowed[:] = [rule for rule in allowed if rule != CLAUDE_TOOL]
+        elif CLAUDE_TOOL not in allowed:
+            allowed.append(CLAUDE_TOOL)
+
+    def obstacles(self) -> list[str]:
+        settings = self.files()[0]
+        if JsonFile.parse(settings.read()).get("disableAllHooks"):
+            return [f"hooks are off; take disableAllHooks out of {short_path(settings.path)}"]
+        return []
+
+    def said(self, record: object) -> tuple[object, object] | None:
+        if dig(record, "type") != "assistant":
+            return None
+        return dig(record, "uuid"), text_blocks(dig(record, "message", "content"), "text")
+
+    def start_folder(self, payload: Json) -> str:
+        return folder_from("CLAUDE_PROJECT_DIR") or super().start_folder(payload)  # cwd follows cd.
+
+    def wait_for_transcript(self, payload: Json, path: str) -> None:
+        deadline = time.monotonic() + 1
+        # A subagent's call never reaches the parent's transcript.
+        while not payload.get("agent_id") and time.monotonic() < deadline:
+            with open(path, "rb") as file:
+                start = file.seek(max(0, os.path.getsize(path) - 2**18))
+                if self.has_caught_up(payload, file.read(), whole=not start):
+                    return
+            time.sleep(0.01)
+
+    def has_caught_up(self, payload: Json, tail: bytes, whole: bool) -> bool:
+        call, last_words = payload.get("tool_use_id"), payload.get("last_assistant_message")
+        if json.dumps(call).encode() in tail if call else not last_words:
+            return True
+        foreign = whole and bool(tail)  # Cursor and VS Code run these hooks too.
+        for record in map(parse_record, reversed(tail.splitlines())):
+            if dig(record, "type") in ("user", "assistant"):
+                _, words = self.said(record) or (None, "")
+                return (
+                    not call
+                    and bool(words)
+                    and str(last_words).strip().endswith(str(words).strip())
+                )
+            foreign = foreign and not dig(record, "sessionId")
+        return foreign
+
+
+def parse_record(line: bytes) -> object:
+    with suppress(ValueError, RecursionError):
+        return json.loads(line.decode("utf-8-sig", "replace"))
+    return None
+
+
+class Codex(Agent):
+    name = "codex"
+    clue = b'"AgentMessage"'
+    hooks = Claude.hooks
+
+    def folder(self) -> str:
+        return folder_from("CODEX_HOME") or os.path.expanduser("~/.codex")
+
+    def files(self) -> list[SettingsFile]:
+        return [JsonFile(self.path("hooks.json"), "hooks", self.wire_hooks), self.config()]
+
+    def config(self) -> CodexConfig:
+        return CodexConfig(self.path("config.toml"), "server")
+
+    def said(self, record: object) -> tuple[object, object] | None:
+        item = dig(record, "payload", "item")
+        kinds = dig(record, "type"), dig(record, "payload", "type"), dig(item, "type")
+        if kinds != ("event_msg", "item_completed", "AgentMessage"):
+            return None
+        # The id is the model provider's, and need not be unique.
+        return (item.get("id"), dig(record, "timestamp")), text_blocks(item.get("content"), "Text")
+
+    def trust(self, event: str) -> dict[tuple[str, ...], list[str]]:
+        """Return what Codex keeps on this event's hooks, by group, number and key."""
+        ours = [os.path.realpath(self.path("hooks.json")), self.label(event)]
+        found = {}
+        for key, values in self.config().values().items():
+            if key[:2] == ("hooks", "state") and len(key) == 4:
+                path, *place = key[2].rsplit(":", 3)
+                if [os.path.realpath(path), *place[:1]] == ours:
+                    found[(*place[1:], key[3])] = values
+        return found
+
+    @staticmethod
+    def label(event: str) -> str:
+        return re.sub(r"\B(?=[A-Z])", "_", event).lower()
+
+    def may_shift(self, event: str, group_numbers: range) -> bool:
+        """Trust goes by position, so a trusted hook of the person's needs an empty group above."""
+        return not {place[0] for place in self.trust(event)} & set(map(str, group_numbers))
+
+    def obstacles(self) -> list[str]:
+        import hashlib
+
+        for event, (group_number, number), group, hook in each_hook(
+            JsonFile.parse(self.files()[0].read())
+        ):
+            if not launcher_in(dig(hook, "command")):
+                continue
+            entry = {
+                **group,
+                "event_name": self.label(event),
+                "hooks": [{"async": False, "timeout": 600, **hook}],
+            }
+            canonical = json.dumps(entry, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+            digest = "sha256:" + hashlib.sha256(canonical.encode(errors="replace")).hexdigest()
+            trust, place = self.trust(event), (str(group_number), str(number))
+            if trust.get((*place, "trusted_hash")) != [digest]:
+                return ["Codex does not trust the hooks yet; open `codex` and trust them"]
+            if trust.get((*place, "enabled")) == ["false"]:
+                return ["a hook is disabled in Codex; enable it there, under /hooks"]
+        return []
+
+
+class Gemini(Agent):
+    name = "gemini"
+    clue = b'"gemini"'
+    # Without a name, its screen shows the whole command. It keeps the server's instructions.
+    hooks = (("BeforeTool", None, {"name": "progress"}), ("AfterAgent", None, {"name": "progress"}))
+    POLICY = f"""# {SettingsFile.SIGNATURE}
+[[rule]]
+mcpName = "progress"
+toolName = "progress"
+decision = "allow"
+priority = 100
+"""
+
+    def folder(self) -> str:
+        return os.path.join(folder_from("GEMINI_CLI_HOME") or os.path.expanduser("~"), ".gemini")
+
+    def files(self) -> list[SettingsFile]:
+        extension = self.path("extensions", "progress")
+        return [
+            JsonFile(os.path.join(extension, "hooks", "hooks.json"), "hooks", self.wire_hooks),
+            JsonFile(
+                os.path.join(extension, "gemini-extension.json"), "server", self.wire_extension
+            ),
+            SettingsFile(self.path("policies", "progress.toml"), "approval", lambda _: self.POLICY),
+        ]
+
+    def wire_extension(self, file: JsonFile, launcher: Launcher | None) -> None:
+        ours = launcher_in(server_command(dig(file.data, "mcpServers", "progress")))
+        if launcher and file.data and not ours:
+            raise ValueError("another extension is named progress")
+        if launcher:
+            file.data.update(name="progress", version="1.0.0")
+            self.wire_server(file, launcher)
+        elif ours:
+            file.data.clear()
+
+    def said(self, record: object) -> tuple[object, object] | None:
+        # After /compress, old replies come again under new ids, with a list as their content.
+        own = dig(record, "type") == "gemini" and isinstance(dig(record, "content"), str)
+        return (dig(record, "id"), dig(record, "content")) if own else None
+
+
+class Opencode(Agent):
+    """It has no transcript, so its plugin puts the records in the hook's payload."""
+
+    name = "opencode"
+    PLUGIN = """
+export const Progress = async ({ directory }) => {
+  const conversation = `${process.pid}-${Date.now()}-${directory}`;
+  const summaries = new Set(), calls = new Set(), unfinished = new Map();
+  let records = [];
+  const file = () => {
+    const started = Date.now();
+    const input = JSON.stringify({ session_id: conversation, cwd: directory, records });
+    spawnSync(HOOK[0], HOOK.slice(1), { input, cwd: "/", timeout: 10000 });
+    // A hook that took two seconds met a locked journal: the next one gets these again.
+    if (Date.now() - started < 2000) records = [];
+  };
+  // A throw in a hook would kill the turn.
+  const safely = (hook) => async (...values) => { try { await hook(...values); } catch {} };
+  await safely(file)(); // Settles the project while the folder is still there.
+  return {
+    config: safely((config) => {
+      (config.mcp ??= {}).progress ??= { type: "local", command: SERVE };
+      if (typeof config.permission !== "string")
+        (config.permission ??= {}).progress_progress ??= "allow";
+    }),
+    event: safely(({ event: { type, properties: { info, part } } }) => {
+      if (type === "session.idle" && records.length) file();
+      if (type === "message.updated" && info.summary === true) summaries.add(info.id);
+      if (type !== "message.part.updated") return;
+      if (part.tool === "progress_progress") calls.add(part.callID);
+      if (part.type === "text" && part.time && !part.time.end)
+        unfinished.set(part.id, part.sessionID);
+      else unfinished.delete(part.id);
+    }),
+    "experimental.text.complete": safely(({ messageID, partID }, { text }) => {
+      if (summaries.has(messageID) || !/intent[*_`]*:/i.test(text)) return;
+      records.push({ id: partID, timestamp: new Date().toISOString(), text });
+      file();
+    }),
+    // A tool starts before the text in front of it is complete: hold the report for its intent.
+    "tool.execute.before": safely(async ({ tool, sessionID, callID }) => {
+      if (tool !== "progress_progress") return;
+      const ready = () => calls.has(callID) && ![...unfinished.values()].includes(sessionID);
+      for (let waited = 0; waited < 2000 && !ready(); waited += 10)
+        await new Promise((resume) => setTimeout(resume, 10));
+      if (records.length) file();
+    }),
+  };
+};
+"""
+
+    def folder(self) -> str:
+        return os.path.join(config_folder(), "opencode")
+
+    def files(self) -> list[SettingsFile]:
+        return [
+            SettingsFile(
+                self.path("plugins", "progress.js"), "server, hooks and approval", self.plugin
+            )
+        ]
+
+    def plugin(self, launcher: Launcher) -> str:
+        return (
+            f'// {SettingsFile.SIGNATURE}\nimport {{ spawnSync }} from "node:child_process";\n\n'
+            f"const SERVE = {json.dumps(launcher.serve(self.name))};\n"
+            f"const HOOK = {json.dumps(launcher.command('hook', self.name))};\n{self.PLUGIN}"
+        )
+
+    def said(self, record: object) -> tuple[object, object] | None:
+        return dig(record, "id"), dig(record, "text")
+
+
+AGENTS = {agent.name: agent for agent in (Claude(), Codex(), Gemini(), Opencode())}
+
+
+# === Intents: filing markers, from a transcript or from a pipe. ==================================
+
+HOOK_WAIT = 2.0
+MAX_RECORD = 2**21  # No model says this much at once; a longer line is a tool's output.
+
+
+def intents_in(agent: Agent, record: object, since_ms: int) -> Iterator[Intent]:
+    said = agent.said(record)
+    if not said:
+        return
+    try:
+        moment = datetime.fromisoformat(str(dig(record, "timestamp")).replace("Z", "+00:00"))
+    except ValueError:
+        return  # It may be from a time when collection was off.
+    said_ms = round(moment.timestamp() * 1000)
+    if said_ms >= since_ms:
+        for number, (text, step) in enumerate(MarkerParser().feed(str(said[1]))):
+            key = json.dumps([agent.name, said[0] or said_ms, number])
+            yield Intent(text, step, said_ms, key)
+
+
+def read_transcript(
+    agent: Agent, path: str, bookmark: Bookmark | None, since_ms: int
+) -> Iterator[tuple[list[Intent], Bookmark]]:
+    """Go on from the bookmark, and yield batches of intents, each with the place after it."""
+    from binascii import crc32
+
+    with open(path, "rb", buffering=2**16) as file:
+
+        def mark(position: int) -> Bookmark:
+            start = file.seek(max(0, position - 256))
+            return path, position, crc32(file.read(position - start))
+
+        # A file that was rewritten is read again. No marker is filed twice, whatever is read.
+        start = position = file.seek(
+            bookmark[1] if bookmark and mark(bookmark[1]) == bookmark else 0
+        )
+        intents: list[Intent] = []
+        for line in read_lines(file, MAX_RECORD):
+            if line and agent.clue in line and b"intent" in line.lower():
+                intents += intents_in(agent, parse_record(line), since_ms)
+            if line and not line.endswith(b"\n"):  # It is still being written.
+                position = file.tell() - len(line)
+                break
+            if len(intents) >= 1000:
+                yield intents, mark(file.tell())
+                intents = []
+        else:
+            position = file.tell()
+        if intents or position - start > 2**16:  # To read a little again costs less than a write.
+            yield intents, mark(position)
+
+
+def handle_hook(agent: Agent, journal: Journal, payload: object) -> None:
+    if not isinstance(payload, dict):
+        raise ProgressError("its input was not a JSON object")
+    since_ms = journal.collecting_since(agent.name)
+    if since_ms is None:
+        return
+    if payload.get("hook_event_name") == "SessionStart":
+        context = {"hookEventName": "SessionStart", "additionalContext": INSTRUCTION}
+        print(json.dumps({"hookSpecificOutput": context}), flush=True)
+    path = str(payload.get("transcript_path") or "")
+    conversation = json.dumps([agent.name, payload.get("session_id") or path])
+    project, bookmark = journal.recall(conversation, path)
+    if not project:
+        project = find_project(agent.start_folder(payload))
+        journal.remember(conversation, project)
+    if not agent.clue:
+        records = as_list(payload.get("records"))
+        if intents := [intent for r in records for intent in intents_in(agent, r, since_ms)]:
+            journal.file(project, agent.name, intents)
+    elif os.path.isfile(path):
+        agent.wait_for_transcript(payload, path)
+        for intents, place in read_transcript(agent, path, bookmark, since_ms):
+            journal.file(project, agent.name, intents, place)
+
+
+def failure_path(home: str, agent: str) -> str:
+    return os.path.join(home, f"{agent}-hook-failure.txt")
+
+
+@contextmanager
+def noting_failure(home: str, agent: str) -> Iterator[None]:
+    """Keep a hook's failure from the agent, and for `status`, until a later hook succeeds."""
+    path = failure_path(home, agent)
+    try:
+        yield
+    except Exception as error:
+        # The words of any other error might quote the agent's.
+        known = isinstance(error, (ProgressError, OSError))
+        cause = str(error) if known else f"{type(error).__name__} in Progress; upgrade it"
+        with suppress(OSError):
+            line = f"a hook failed at {full_time(now_ms())}: {harmless(cause)}\n"
+            write_atomically(path, line.encode())
+    else:
+        with suppress(OSError):
+            os.remove(path)
+
+
+def whole_lines(chunks: Iterable[bytes]) -> Iterator[str]:
+    """Regroup a stream into pieces that end with a line. An endless line keeps its two ends."""
+    pending = b""
+    for chunk in chunks:
+        lines, newline, pending = (pending + chunk).rpartition(b"\n")
+        if newline:
+            yield lines.decode(errors="replace")
+        if len(pending) > 2**16:
+            pending = pending[: 2**15] + b" " + pending[-(2**15) :]
+    yield pending.decode(errors="replace")
+
+
+def watch(journal: Journal, project: Project, agent: str) -> None:
+    """Copy stdin to stdout, and file its markers on a thread, so that no lock holds it up."""
+    import queue
+    import threading
+
+    batches: queue.Queue[list[Intent] | None] = queue.Queue(maxsize=1000)
+    failures: list[ProgressError] = []
+
+    def file_batches() -> None:
+        for intents in iter(batches.get, None):
+            try:
+                journal.file(project, agent, intents)
+            except ProgressError as error:
+                failures[:] = [error]
+
+    def copy() -> Iterator[bytes]:
+        while chunk := os.read(0, 2**16):
+            write_out(chunk)
+            yield chunk
+
+    filer, parser = threading.Thread(target=file_batches, daemon=True), MarkerParser()
+    filer.start()
+    try:
+        for lines in whole_lines(copy()):
+            if intents := [Intent(text, step) for text, step in parser.feed(lines)]:
+                batches.put(intents)
+    finally:
+        batches.put(None)
+        filer.join()
+    if failures:
+        raise ProgressError(f"some intents were not recorded: {failures[0]}")
+
+
+# === Setup: wiring an agent, and checking that wiring. ===========================================
+
+
+def this_launcher(home: str) -> Launcher:
+    """Name the installation's own Python, which outlives a virtual environment or a shim."""
+    plain = os.path.join(sys.base_prefix, "bin", "python3")
+    exact = f"{plain}.{sys.version_info.minor}"
+    if not os.path.exists(exact):
+        python = os.path.realpath(sys.executable)
+    else:  # The plain name outlives an upgrade too, but it may be another version.
+        python = plain if os.path.exists(plain) and os.path.samefile(plain, exact) else exact
+    cache = os.path.join(
+        folder_from("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "progress"
+    )
+    return Launcher(python, cache, os.path.abspath(__file__), home)
+
+
+def update_bytecode(launcher: Launcher) -> None:
+    """Keep this file compiled while an agent is wired. Without that, a launch is only slower."""
+    import marshal
+    import shutil
+    from importlib.util import MAGIC_NUMBER, cache_from_source, source_hash
+
+    if not any(check_wiring(agent, launcher.home)[0] for agent in AGENTS.values()):
+        shutil.rmtree(launcher.cache, ignore_errors=True)
+        remove_empty_folders(os.path.dirname(launcher.cache), below=os.path.expanduser("~"))
+        return
+    usual_prefix, sys.pycache_prefix = sys.pycache_prefix, launcher.cache
+    path, sys.pycache_prefix = cache_from_source(launcher.program, optimization=""), usual_prefix
+    # Unlike py_compile, this syncs what it writes: a torn file would stop every launch.
+    with suppress(OSError):
+        source = read_bytes(launcher.program)
+        header = MAGIC_NUMBER + b"\3\0\0\0" + source_hash(source)  # Checked by hash: PEP 552.
+        if source and not read_bytes(path).startswith(header):
+            code = compile(source, launcher.program, "exec", dont_inherit=True)
+            write_atomically(path, header + marshal.dumps(code))
+
+
+def is_installed(agent: Agent) -> bool:
+    on_path = (os.path.join(folder, agent.name) for folder in os.get_exec_path())
+    return any(map(os.path.isfile, on_path)) or os.path.isdir(agent.folder())
+
+
+def set_up(
+    agent: Agent, journal: Journal, launcher: Launcher | None, dry_run: bool
+) -> list[SettingsFile]:
+    """Wire an agent, or unwire it, and return the files that change. A bad one stops them all."""
+    files = agent.files()
+    changing = [file for file in files if file.would_change(launcher)]
+    if dry_run:
+        return changing
+    hooked = any(found.home == journal.home for found in files[0].launchers())
+    if launcher and not (hooked and os.path.exists(journal.path)):
+        journal.start_afresh(agent.name)
+    # Removal takes away the lists, objects and files that it empties, but for those noted here.
+    notes = JsonFile(os.path.join(journal.home, "found-empty.json"), "")
+    with notes.explaining_errors():
+        found_empty = notes.parse(notes.read())
+        for file in changing:
+            file.kept.update(as_list(found_empty.pop(file.path, None)))
+            file.change(launcher)
+            if launcher and file.kept:
+                found_empty[file.path] = sorted(file.kept)
+            if found_empty:
+                write_atomically(notes.path, json.dumps(found_empty).encode())
+            elif os.path.exists(notes.path):
+                os.remove(notes.path)
+            remove_empty_folders(os.path.dirname(file.path), below=agent.folder())
+    if changing:
+        with suppress(OSError):
+            os.remove(failure_path(journal.home, agent.name))
+    return changing
+
+
+def remove_empty_folders(folder: str, below: str) -> None:
+    with suppress(OSError):
+        while folder.startswith(below + os.sep):
+            os.rmdir(folder)
+            folder = os.path.dirname(folder)
+
+
+def snippet(launcher: Launcher) -> str:
+    args = [
+        "-I",
+        "-S",
+        launcher.program,
+        "serve",
+        "-C",
+        "${workspaceFolder}",
+        "--home",
+        launcher.home,
+    ]
+    return json.dumps(
+        {"mcpServers": {"progress": {"command": launcher.python, "args": args}}}, indent=2
+    )
+
+
+def check_wiring(agent: Agent, home: str) -> tuple[bool, list[str]]:
+    """Return whether an agent is wired at all, and what is wrong, each with its cure."""
+    files, launchers, problems = agent.files(), [], []
+    for file in files:
+        try:
+            launchers += file.launchers()
+        except ProgressError as error:
+            problems.append(str(error))
+    if launchers and not problems:
+        launcher, cure = launchers[0], f"run `progress setup {agent.name}`"
+        paths = {path for found in launchers for path in (found.python, found.program)}
+        problems = [
+            f"{short_path(p)} is missing; {cure}" for p in sorted(paths) if not os.path.isfile(p)
+        ]
+        if os.path.realpath(launcher.home) != os.path.realpath(home):
+            problems.append(
+                f"it writes to {short_path(launcher.home)}; read that with --home, or {cure}"
+            )
+        try:
+            stale = [file for file in files if file.would_change(launcher)]
+            problems += [f"{short_path(f.path)} lacks the current {f.holds}; {cure}" for f in stale]
+            problems += agent.obstacles()
+        except ProgressError as error:
+            problems.append(str(error))
+    return bool(launchers), problems
+
+
+def hook_failure(home: str, agent: str) -> list[str]:
+    return read_bytes(failure_path(home, agent)).decode(errors="replace").splitlines()
+
+
+class News:
+    """Whether `status` has something to say. The reader asks twice a second."""
+
+    def __init__(self, home: str) -> None:
+        self.home = home
+        self.wiring_is_broken = False
+        self.next_check = 0.0
+
+    def any(self) -> bool:
+        if time.monotonic() > self.next_check:  # Settings files can be large.
+            self.wiring_is_broken = any(all(check_wiring(a, self.home)) for a in AGENTS.values())
+            self.next_check = time.monotonic() + 30
+        return self.wiring_is_broken or any(hook_failure(self.home, name) for name in AGENTS)
+
+
 # === Layout: entries as lines of terminal cells. No I/O. =========================================
-
-
-def local(ms: int) -> time.struct_time:
-    return time.localtime(max(0, min(ms // 1000, 2**35)))  # A damaged row may hold any number.
-
-
-def full_time(ms: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", local(ms))
 
 
 def day_and_clock(ms: int, today: date) -> tuple[str, str]:
@@ -1001,11 +2106,6 @@ def when(ms: int, today: date) -> str:
     day, clock = day_and_clock(ms, today)
     word = {0: "today", 1: "yesterday"}.get(days_ago(ms, today))
     return f"{word} {clock[:5]}" if word else f"{day}{clock[5:]} {clock[:5]}"
-
-
-def short_path(path: str) -> str:
-    home = os.path.realpath(os.path.expanduser("~"))
-    return harmless("~" + path[len(home) :] if (path + os.sep).startswith(home + os.sep) else path)
 
 
 def labels(entry: Entry) -> str:
@@ -1812,10 +2912,12 @@ def read_in_terminal(home: str, project: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: received.append(number))
     reader = Reader(home, project)
-    key = today = None
+    news, key, today = News(home), None, None
     try:
         while not (reader.closed or received) and os.isatty(0):
             changed = reader.sync()
+            if today and reader.news != news.any():  # Not before the first screen is up.
+                changed, reader.news = True, not reader.news
             if changed or key is not None or today != date.today():
                 height, width = terminal.window.getmaxyx()
                 today = date.today()
@@ -1837,6 +2939,10 @@ and you read it all, newest first, down to your last visit.
 
   progress setup    once, to wire Claude Code, Codex, Gemini CLI and opencode
   progress          in a project, to read it (? shows the keys)
+"""
+FOR_OTHER_CLIENTS = """\
+For another MCP client, paste this into its settings. Editors fill in
+${workspaceFolder}; elsewhere, put the project's folder in its place.
 """
 COLOURS = {"blocked": "\x1b[31m", "intent": "\x1b[2m", "muted": "\x1b[2m"}
 
@@ -1934,7 +3040,7 @@ def run_report(args: argparse.Namespace, journal: Journal) -> None:
 
 def run_switch(args: argparse.Namespace, journal: Journal) -> None:
     agent = EVERYONE if args.agent is None else agent_name(args.agent)
-    known = sorted({*CLIENT_NAMES.values(), *journal.agents()})
+    known = sorted({*AGENTS, *journal.agents()})
     journal.switch(agent, off=args.command == "off")
     still_off = sorted(journal.switched_off()) if args.command == "on" else []
     if agent and EVERYONE in still_off:
@@ -1948,12 +3054,77 @@ def run_switch(args: argparse.Namespace, journal: Journal) -> None:
 
 
 def run_status(args: argparse.Namespace, journal: Journal) -> None:
-    print(f"journal     {harmless(journal.path)}")
-    off, last = journal.switched_off(), journal.agents()
-    print(f"collection  {'off' if EVERYONE in off else 'on'}")
-    for name, entry in last.items():
+    print(
+        f"journal     {harmless(journal.path)}{' (none yet)' * (not os.path.exists(journal.path))}"
+    )
+    try:
+        off, last = journal.switched_off(), journal.agents()
+    except ProgressError:
+        for name in AGENTS:  # The wiring is still worth checking.
+            print_agent_status(name, journal.home)
+        raise
+    print("collection ", "off for all agents, until `progress on`" if EVERYONE in off else "on")
+    for name in {**AGENTS, **last}:
+        entry = last.get(name)
         activity = f"last entry {when(entry.created_ms, date.today())}" if entry else "no entries"
-        print(f"{name:<10}  {'off' if name in off else 'on'}, {activity}")
+        print_agent_status(name, journal.home, "off" if name in off else "on", activity)
+    journal.check_writable()
+
+
+def print_agent_status(name: str, home: str, switch: str = "", activity: str = "") -> None:
+    wiring = ""
+    problems: list[str] = []
+    if agent := AGENTS.get(name):
+        wired, problems = check_wiring(agent, home)
+        problems += hook_failure(home, name)
+        unwired = "not wired (run `progress setup`)" if is_installed(agent) else "not installed"
+        wiring = "needs attention" if problems else "wired" if wired else unwired
+    print(f"{name:<10}  {', '.join(filter(None, (switch, wiring, activity)))}")
+    for problem in problems:
+        print(f"{'':<10}  ! {harmless(problem)}")
+
+
+def run_setup(args: argparse.Namespace, journal: Journal) -> int:
+    launcher = this_launcher(journal.home)
+    agents = [*dict.fromkeys(args.agents)] or [a for a in AGENTS.values() if is_installed(a)]
+    if not agents:
+        print(f"Found none of {', '.join(AGENTS)}.")
+        if not args.remove:
+            print(f"{FOR_OTHER_CLIENTS}\n{snippet(launcher)}")
+        return 0
+    verbs = ("removed", "would remove") if args.remove else ("set", "would set")
+    status, changed = 0, False
+    left: list[str] = []
+    for agent in agents:
+        try:
+            files = set_up(agent, journal, None if args.remove else launcher, args.dry_run)
+        except ProgressError as error:
+            note(f"{agent.name}: {error}")
+            status = 1
+            continue
+        lines = [f"{verbs[args.dry_run]} {file.holds} in {short_path(file.path)}" for file in files]
+        for line in lines or ["not wired" if args.remove else "already wired"]:
+            print(f"{agent.name:<9} {line}", flush=True)
+        changed = changed or bool(files)
+        left += [] if args.remove or args.dry_run else agent.obstacles()
+    if not args.dry_run:
+        update_bytecode(launcher)
+        left += ["Restart any agent that is running"] * changed
+    if left:
+        print("\nLeft to you:", *(f"  {task[0].upper()}{task[1:]}." for task in left), sep="\n")
+    return status
+
+
+def run_hook(args: argparse.Namespace, journal: Journal) -> None:
+    if agent := AGENTS.get(agent_name(args.AGENT)):
+        with suppress(KeyboardInterrupt), noting_failure(journal.home, agent.name):
+            payload = parse_record(sys.stdin.buffer.read())
+            handle_hook(agent, Journal(journal.home, HOOK_WAIT), payload)
+
+
+def run_watch(args: argparse.Namespace, journal: Journal) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # File what was seen, then end.
+    watch(journal, find_project(start_folder(args.folder)), agent_name(args.agent))
 
 
 def run_serve(args: argparse.Namespace, journal: Journal) -> None:
@@ -1966,6 +3137,12 @@ def whole_number(text: str) -> int:
     if not re.fullmatch(r"\s*[0-9]{1,40}\s*", text):
         raise argparse.ArgumentTypeError(f"{text[:40]!r} is not a whole number")
     return int(text)
+
+
+def wirable_agent(name: str) -> Agent:
+    if agent_name(name) not in AGENTS:
+        raise argparse.ArgumentTypeError(f"{name[:40]!r} is none of {', '.join(AGENTS)}")
+    return AGENTS[agent_name(name)]
 
 
 def not_blank(text: str) -> str:
@@ -2003,7 +3180,14 @@ COMMANDS = {
     "off": Command(run_switch, "stop collecting, from all agents or from one", "agent"),
     "on": Command(run_switch, "collect again", "agent"),
     "status": Command(run_status, "show the journal, the switches and each agent's wiring"),
+    "setup": Command(
+        run_setup, "wire Progress into the installed agents", "agents --dry-run --remove"
+    ),
     "serve": Command(run_serve, "run the MCP server on stdin and stdout", "--agent -C"),
+    "hook": Command(run_hook, "record an agent's intents; its hooks call this", "AGENT"),
+    "watch": Command(
+        run_watch, "copy stdin to stdout, and record its `intent:` lines", "--agent -C"
+    ),
 }
 ARGUMENTS: dict[str, Json] = {
     # These two may stand before the command's name too, where a default would overwrite them.
@@ -2030,6 +3214,12 @@ ARGUMENTS: dict[str, Json] = {
     "--step": dict(help=f"the larger piece of work, at most {MAX_LABEL} characters"),
     "--agent": dict(metavar="NAME", help="the agent's name on its entries and its switch"),
     "agent": dict(metavar="AGENT", nargs="?", type=not_blank, help="a name, such as claude"),
+    "agents": dict(
+        metavar="AGENT", nargs="*", type=wirable_agent, help="default: all that are installed"
+    ),
+    "AGENT": dict(help=", ".join(AGENTS)),
+    "--dry-run": dict(action="store_true", help="say what would change, and change nothing"),
+    "--remove": dict(action="store_true", help="take the wiring out; the journal stays"),
 }
 
 
@@ -2077,6 +3267,8 @@ def main() -> int:
         finally:
             print(end="", flush=True)
     except UsageError as error:
+        if next((word for word in argv if word in COMMANDS), None) == "hook":
+            return 0  # Status 2 would block the agent's tool call.
         note(str(error))
         return 2
     except KeyboardInterrupt:
