@@ -1058,7 +1058,7 @@ class Server:
 BULLET = r"[●⏺•◦]\ufe0f?[^\S\r\n]{0,3}"
 FENCE_LINE = rf"(?: {{0,3}}(?:{BULLET})?| ?[-+*] |\d[.)] )(`{{3,}}(?![^\r\n]*`)|~{{3,}})([^\r\n]*)"
 MARKER_LINE = rf" {{0,3}}(?:{BULLET})?([*_`]{{0,3}})(?i:intent)([*_`]*:[*_`]*)[^\S\r\n]([^\r\n]*)"
-FINAL_LABEL = r" \(((?:[^()]|\([^()]*\))*)\)$"
+FINAL_LABEL = r" \(((?:[^()]|\([^()]*\))+)\)$"
 PLACEHOLDER = r"(?:<[^<>]*>|[ .…*_`()])*"
 
 
@@ -1375,16 +1375,21 @@ def read_toml(text: str) -> list[Statement]:
     statements = [Statement("", ())]
     tokens: list[str] = []
     start = depth = 0
+    defined: set[tuple[str, ...]] = set()
     for match in re.finditer(TOML_TOKEN, text):
         token = match[1]
         if token.strip("\r\n") and token[0] != "#":
             tokens.append(token)
             depth += (token in "[{") - (token in "]}")
         elif not token or (token[-1] == "\n" and depth <= 0):
-            if depth or not is_toml_statement(tokens):
+            statement = Statement(text[start : match.start(1)], statements[-1].table, tokens)
+            if tokens[:2] == ["[", "["]:  # Each item of a list of tables has its keys anew.
+                defined = {key for key in defined if key[: len(statement.key)] != statement.key}
+            if depth or not is_toml_statement(tokens) or (tokens and statement.key in defined):
                 line = text.count("\n", 0, start + 2) + 1
                 raise ValueError(f"line {line} is not valid TOML")
-            statements.append(Statement(text[start : match.start(1)], statements[-1].table, tokens))
+            statements.append(statement)
+            defined.add(statement.key)
             tokens, start = [], match.start(1)
             if not token:
                 break
@@ -1419,7 +1424,8 @@ class CodexConfig(SettingsFile):
                     statement.source = ""
                     if statement.is_header and gap.source.isspace():
                         gap.source = ""
-        return "".join(statement.source for statement in statements)
+        new = "".join(statement.source for statement in statements)
+        return new if text else new.lstrip() + "\n" * bool(new)
 
     def wire(self, statements: list[Statement], command: list[str], newline: str) -> None:
         for s in statements:
@@ -1957,7 +1963,7 @@ def this_launcher(home: str) -> Launcher:
     else:  # The plain name outlives an upgrade too, but it may be another version.
         python = plain if os.path.exists(plain) and os.path.samefile(plain, exact) else exact
     cache = os.path.join(
-        folder_from("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "progress"
+        folder_from("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "progress-bytecode"
     )
     return Launcher(python, cache, os.path.abspath(__file__), home)
 
@@ -2765,7 +2771,7 @@ def project_lines(reader: Reader, width: int, today: date) -> list[tuple[bool, L
     count_width = max((line_width(counts(s.new, s.new_blocked)) for s in projects), default=0)
     longest = max((cells(short_path(summary.project)) for summary in projects), default=0)
     dated = width >= 60
-    path_width = max(8, min(longest, width - count_width - 3 - 20 * dated))
+    path_width = min(longest, max(8, width - count_width - 3 - 20 * dated))
     lines = []
     for index, summary in list(enumerate(projects))[menu.offset :][: reader.height]:
         path = shorten_start(short_path(summary.project), path_width)

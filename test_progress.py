@@ -5,27 +5,42 @@ follow those of progress.py.
 """
 
 import contextlib
+import fcntl
+import hashlib
+import itertools
 import json
 import os
 import queue
 import random
 import resource
+import select
 import shutil
 import signal
 import sqlite3
+import struct
 import subprocess
 import sys
 import tempfile
+import termios
 import threading
 import time
 import unittest
+import venv
+from datetime import date, datetime, timezone
 from pathlib import Path
 from unittest import mock
 
 import progress
 
+try:
+    import tomllib
+except ImportError:  # Before Python 3.11.
+    tomllib = None
+
 PROGRAM = [sys.executable, "-I", "-S", os.path.abspath(progress.__file__)]
 PATIENCE = 30  # Seconds before a test gives up on something that should take a moment.
+NOON = 1_798_891_200_000  # 2027-01-02 12:00 UTC
+HOUR = 3_600_000
 
 
 # === A scratch machine ===========================================================================
@@ -832,10 +847,1095 @@ class FaultTests(Scratch):
             self.assertLess(int(status.split("VmHWM:")[1].split()[0]), 50_000)
 
 
-# === Command line ================================================================================
+# === Markers =====================================================================================
 
-NOON = 1_798_891_200_000  # 2027-01-02 12:00 UTC
-HOUR = 3_600_000
+
+def markers(text):
+    return list(progress.MarkerParser().feed(text))
+
+
+class MarkerTests(unittest.TestCase):
+    def test_markers_as_models_write_them(self):
+        for line in (
+            "intent: Fix it (Parser)",
+            "   INTENT:  Fix it (Parser) \r",
+            "● intent: Fix it (Parser)",
+            "⏺\ufe0f Intent:\tFix it (Parser)",
+            "**intent:** Fix it (Parser)",
+            "__Intent__: Fix it (Parser)",
+            "**intent: Fix it (Parser)**",
+            "*intent: Fix it* (Parser)",
+            "`intent: Fix it (Parser)`",
+            "**`intent:`** Fix it (Parser)",
+            "```intent: Fix it (Parser)```",
+            "\x1b[1;32mintent\x1b[0m: Fix it (Parser)\x1b[K",
+            "working 40%\rintent: Fix\rintent: Fix it (Parser)\r",
+        ):
+            self.assertEqual(markers(f"Before.\n{line}\nAfter."), [("Fix it", "Parser")], line)
+
+    def test_what_is_not_a_marker(self):
+        for text in (
+            "My intent: fix it",
+            "    intent: indented code",
+            "intent:nospace",
+            "intent: ",
+            "> intent: quoted",
+            "- intent: listed",
+            "* intent: listed",
+            "1. intent: listed",
+            "intent: <what> (<step>)",
+            "`intent: <what you are starting>`",
+            "intent: ... (Parser)",
+            "`intent: x` is the line to write",
+            "```\nintent: fenced\n```",
+            "~~~~ yaml\n~~~\n```\nintent: fenced\n~~~~",
+            "```\r\nintent: never closed\r\n",
+        ):
+            self.assertEqual(markers(text), [], text)
+
+    def test_a_marker_after_a_fence_counts(self):
+        for fence in ("```py\nx\n```", "- ```\n  x\n  ```", "```\r\nx\r\n````  \r"):
+            self.assertEqual(markers(fence + "\nintent: Go"), [("Go", "")])
+
+    def test_only_a_final_short_label_is_the_step(self):
+        for text, expected in {
+            "Fix parse()": ("Fix parse()", ""),
+            "Plot f(x)": ("Plot f(x)", ""),
+            "Accept the empty tuple ()": ("Accept the empty tuple ()", ""),
+            "Fix (some) bugs": ("Fix (some) bugs", ""),
+            "Fix <div> (the parse() bug)": ("Fix <div>", "the parse() bug"),
+            "Rename `a_b` to `c`": ("Rename `a_b` to `c`", ""),
+            "Fix it (<step>)": ("Fix it", ""),
+            f"Fix ({'x' * 80})": ("Fix", "x" * 80),
+            f"Fix ({'x' * 81})": (f"Fix ({'x' * 81})", ""),
+        }.items():
+            self.assertEqual(markers("intent: " + text), [expected])
+
+    def test_a_long_text_is_cut_after_redaction(self):
+        text = f"intent: {'x' * 480} {TOKENS[0]} {'y' * 50} ({TOKENS[3]})"
+        self.assertEqual(markers(text), [(f"{'x' * 480} [redacted] {'y' * 7}…", "[redacted]")])
+
+    def test_any_stream_gives_the_same_markers_however_it_is_cut(self):
+        pieces = [
+            "\nintent: ",
+            "Intent:",
+            "\n",
+            "\r",
+            "\n```",
+            "~~~",
+            "**",
+            "`",
+            " (",
+            ")",
+            "é漢",
+            "go ",
+            "\x1b[1m",
+            "● ",
+        ]
+        chance, total = random.Random(5), 0
+        for text in random_texts(pieces, 2000, 25):
+            data, size, parser = text.encode(), chance.randint(1, 9), progress.MarkerParser()
+            chunks = [data[start : start + size] for start in range(0, len(data), size)]
+            found = [
+                marker for lines in progress.whole_lines(chunks) for marker in parser.feed(lines)
+            ]
+            self.assertEqual(found, markers(text))
+            self.assertTrue(all(words and words.isprintable() for words, _ in found))
+            total += len(found)
+        self.assertGreater(total, 300)
+
+    def test_no_pattern_is_quadratic(self):
+        for unit in ("`", "~", "\r", " (", "<", "*", "\r```x", " ", "\rintent: <"):
+            for start in ("intent: x", "**intent: ", "```"):
+                self.assertLessEqual(len(markers(start + unit * (500_000 // len(unit)) + "`")), 1)
+
+
+# === Intents =====================================================================================
+
+
+def record(agent, text, key, ms=None):
+    """Return what an agent's transcript holds for a message of its own."""
+    moment = datetime.fromtimestamp((ms or progress.now_ms()) / 1000, timezone.utc)
+    item = {"type": "AgentMessage", "id": key, "content": [{"type": "Text", "text": text}]}
+    return {
+        "timestamp": moment.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        **{
+            "claude": {
+                "type": "assistant",
+                "uuid": key,
+                "message": {"content": [{"type": "text", "text": text}]},
+            },
+            "codex": {"type": "event_msg", "payload": {"type": "item_completed", "item": item}},
+            "gemini": {"type": "gemini", "id": key, "content": text},
+            "opencode": {"id": key, "text": text},
+        }[agent],
+    }
+
+
+class HookTests(Scratch):
+    def setUp(self):
+        super().setUp()
+        self.transcript = self.root / "transcript.jsonl"
+        self.journal.start_afresh("nobody")
+
+    def write(self, *records):
+        with self.transcript.open("a") as file:
+            file.writelines(json.dumps(item) + "\n" for item in records)
+
+    def payload(self, **more):
+        usual = {
+            "session_id": "s",
+            "transcript_path": str(self.transcript),
+            "cwd": str(self.project),
+        }
+        return json.dumps({**usual, "hook_event_name": "Stop", **more})
+
+    def hook(self, agent="claude", env=(), **more):
+        self.assertEqual(self.ok("hook", agent, input=self.payload(**more), env=env), "")
+
+    def test_each_marker_is_filed_once_at_the_time_it_was_said(self):
+        for agent in ("claude", "codex", "gemini", "opencode"):
+            ms = progress.now_ms()
+            first = record(agent, "intent: Fix it (Parser)\nintent: Test it", "a", ms)
+            again = record(agent, "intent: Test it", "b", ms + 1)
+            for records in ([first], [first, again], []):
+                self.write(*records)
+                self.hook(agent, records=records)
+            self.assertEqual(
+                self.sql("SELECT kind, text, step, created_ms FROM entries WHERE agent = ?", agent),
+                [
+                    ("intent", "Fix it", "Parser", ms),
+                    ("intent", "Test it", None, ms),
+                    ("intent", "Test it", None, ms + 1),
+                ],
+            )
+            self.transcript.unlink()
+
+    def test_only_the_agents_own_words_count(self):
+        text = "intent: Not mine"
+        claude, codex, gemini = (
+            record(agent, text, "a") for agent in ("claude", "codex", "gemini")
+        )
+        blocks = [
+            {"type": "thinking", "thinking": text},
+            {"type": "tool_use", "input": {"text": text}},
+        ]
+        self.write(
+            {**claude, "type": "user", "isCompactSummary": True, "note": "assistant"},
+            {**claude, "message": {"content": blocks}},
+            {**codex, "type": "response_item"},
+            {**gemini, "content": [{"text": text}]},
+            {**gemini, "content": "", "thoughts": [text]},
+            {"role": "assistant", "message": claude["message"]},
+            ["assistant", "intent"],
+        )
+        for agent in ("claude", "codex", "gemini"):
+            self.hook(agent)
+        self.assertEqual((self.stored(), os.listdir(self.data)), ([], ["progress.sqlite3"]))
+
+    def test_a_fork_repeats_nothing_and_a_deleted_intent_stays_deleted(self):
+        self.write(
+            record("claude", "intent: Secret plan", "a"), record("claude", "intent: Kept", "b")
+        )
+        self.hook()
+        self.ok("delete", "1")
+        self.transcript = self.transcript.rename(self.root / "fork.jsonl")
+        self.write(record("claude", "intent: Forked", "c"))
+        self.hook(session_id="fork")
+        self.assertEqual(self.stored(), ["Kept", "Forked"])
+        self.assertNotIn(b"Secret", self.file.read_bytes())
+
+    def test_hooks_that_run_together_keep_the_order(self):
+        self.write(*(record("codex", f"intent: Task {n}", str(n)) for n in range(1500)))
+        hooks = [self.start("hook", "codex") for _ in range(4)]
+        for hook in hooks:
+            hook.stdin.write(self.payload().encode())
+            hook.stdin.close()
+        self.assertEqual([hook.wait(PATIENCE) for hook in hooks], [0] * 4)
+        self.assertEqual(self.stored(), [f"Task {n}" for n in range(1500)])
+
+    def test_half_written_huge_and_rewritten_lines(self):
+        line = json.dumps(record("claude", "intent: Late", "a")) + "\r\n"
+        self.write(
+            {"type": "user", "text": "x" * 3_000_000}, record("claude", "intent: First", "f")
+        )
+        for piece, expected in ((line[:40], ["First"]), (line[40:], ["First", "Late"])):
+            with self.transcript.open("a", newline="") as file:
+                file.write(piece)
+            self.hook()
+            self.assertEqual(self.stored(), expected)
+        self.transcript.unlink()
+        self.write(
+            record("claude", "intent: Rewritten", "r"), {"type": "user", "text": "y" * 4_000_000}
+        )
+        self.hook()
+        self.assertEqual(self.stored(), ["First", "Late", "Rewritten"])
+
+    def test_claudes_lagging_transcript_is_waited_for(self):
+        self.write({"type": "user", "message": {"content": "Go."}})
+        call = {
+            "type": "assistant",
+            "message": {"content": [{"type": "tool_use", "id": "toolu_1"}]},
+        }
+        for key, more, after in (
+            ("a", {"tool_use_id": "toolu_1"}, [call]),
+            ("b", {"last_assistant_message": "intent: Slow"}, []),
+        ):
+            late = [record("claude", "intent: Slow", key), *after]
+            with mock.patch(
+                "time.sleep", side_effect=lambda _, late=late: self.write(*late)
+            ) as sleep:
+                progress.handle_hook(
+                    progress.AGENTS["claude"], self.journal, json.loads(self.payload(**more))
+                )
+            self.assertEqual(sleep.call_count, 1)
+        self.assertEqual(self.stored(), ["Slow", "Slow"])
+
+    def test_nothing_is_waited_for_that_will_not_come(self):
+        def sleeps(**more):
+            payload = json.loads(self.payload(tool_use_id="toolu_1", **more))
+            with mock.patch("time.sleep") as sleep:
+                progress.handle_hook(progress.AGENTS["claude"], self.journal, payload)
+            return sleep.called
+
+        self.assertFalse(sleeps(last_assistant_message="intent: No transcript"))
+        self.write({"role": "user", "message": "An editor's own transcript."})
+        self.assertFalse(sleeps())
+        self.write({"type": "user"})
+        self.assertFalse(sleeps(agent_id="subagent"))
+        self.assertEqual(self.stored(), [])
+
+    def test_the_project_is_kept_from_the_first_event(self):
+        repository = self.repository("app")
+        self.git("-C", "app", "worktree", "add", "../fix")
+        start = {"CLAUDE_PROJECT_DIR": str(self.root / "fix")}
+        self.hook(env=start)
+        self.git("-C", "app", "worktree", "remove", "../fix")
+        self.write(record("claude", "intent: Here", "a"))
+        self.hook(env=start)
+        self.transcript = self.root / "codex.jsonl"
+        self.write(record("codex", "intent: There", "a"))
+        self.hook("codex", env=start)
+        self.assertEqual(
+            self.stored("project, worktree"), [(str(repository), "fix"), (str(self.project), None)]
+        )
+
+    def test_the_instruction_is_given_only_while_on(self):
+        start = self.payload(hook_event_name="SessionStart")
+        given = json.loads(self.ok("hook", "codex", input=start))["hookSpecificOutput"]
+        self.assertEqual(
+            given, {"hookEventName": "SessionStart", "additionalContext": progress.INSTRUCTION}
+        )
+        self.assertEqual(markers(progress.INSTRUCTION), [])
+        self.ok("off", "codex")
+        self.assertEqual(self.ok("hook", "codex", input=start), "")
+
+    def test_nothing_said_before_the_journal_or_setup_or_on_is_filed(self):
+        def said_before(*command):
+            self.write(
+                record("claude", f"intent: Before {command}", str(command), progress.now_ms() - 1)
+            )
+            self.ok(*command)
+            self.hook()
+
+        self.file.unlink()
+        said_before("count")
+        said_before("setup", "claude")
+        for who in ([], ["claude"]):
+            self.ok("off", *who)
+            said_before("on", *who)
+        self.assertEqual(self.stored(), [])
+        said_before("setup", "Claude")  # It was wired already, and on already.
+        said_before("on", "Claude")
+        self.assertEqual(len(self.stored()), 2)
+
+    def test_a_hook_is_silent_whatever_happens_and_status_tells(self):
+        for arguments in (["hook"], ["hook", "claude", "--bad"], ["hook", "nobody"]):
+            self.assertEqual(self.ok(*arguments), "")
+        for garbage in (
+            b"",
+            b"[" * 99_999,
+            b'{"cwd": "\\u0000", "transcript_path": [7]}',
+            b"\xff\x00",
+        ):
+            self.assertEqual(self.ok("hook", "claude", input=garbage), "")
+        self.assertIn("not a JSON object", self.ok("status"))
+        good = self.file.read_bytes()
+        self.file.write_bytes(b"garbage" * 999)
+        self.write(record("claude", "intent: Private words", "a"))
+        self.hook()
+        status, out, err = self.call("status")
+        self.assertEqual(status, 1)
+        self.assertRegex(out, "! a hook failed at .* is damaged")
+        self.assertIn("move it away", err)
+        self.assertNotIn(b"Private", b"".join(path.read_bytes() for path in self.data.iterdir()))
+        self.file.write_bytes(good)
+        self.hook()
+        self.assertEqual(self.stored(), ["Private words"])
+        self.assertNotIn("!", self.ok("status"))
+
+    def test_a_locked_journal_leaves_the_marker_to_the_next_hook(self):
+        self.write(record("gemini", "intent: Later", "a"))
+        with self.locked():
+            self.hook("gemini")
+        self.assertIn("is busy", self.ok("status"))
+        self.hook("gemini")
+        self.assertEqual(self.stored(), ["Later"])
+
+
+class WatchTests(Scratch):
+    STREAM = (
+        b"\xff\x00\x1b[32mintent:\x1b[0m no\n\x1b[32mintent:\x1b[0m One (A)\r\n"
+        + b"x" * 300_000
+        + b"intent: no\nintent: Two"
+    )
+
+    def test_it_copies_every_byte_and_records_the_markers(self):
+        self.assertEqual(
+            self.start("watch", "--agent", "Aider").communicate(self.STREAM), (self.STREAM, b"")
+        )
+        self.assertEqual(
+            self.stored("text, step, agent"), [("One", "A", "aider"), ("Two", None, "aider")]
+        )
+        self.ok("off", "aider")
+        self.assertEqual(
+            self.ok("watch", "--agent", "aider", input="intent: Off\n"), "intent: Off\n"
+        )
+        self.assertEqual(len(self.stored()), 2)
+
+    def test_neither_a_missing_newline_nor_a_lock_holds_it_up(self):
+        self.add("First.")
+        watch = self.start("watch", bufsize=0)
+        with self.locked():
+            for piece in (b"intent: Held\n", b"Continue? "):
+                watch.stdin.write(piece)
+                self.assertEqual(watch.stdout.read(100), piece)
+        self.eventually(lambda: self.stored() == ["First.", "Held"])
+
+    def test_everything_passes_while_the_journal_is_broken(self):
+        self.add("First.")
+        self.file.write_bytes(b"garbage" * 999)
+        watch = self.start("watch")
+        out, err = watch.communicate(self.STREAM)
+        self.assertEqual((watch.returncode, out), (1, self.STREAM))
+        self.assertRegex(err, rb"\Aprogress: some intents were not recorded: .* damaged .*\n\Z")
+
+
+# === Setup =======================================================================================
+
+THEIR_HOOK = {"hooks": [{"type": "command", "command": "notify-send progress 2>/dev/null || true"}]}
+THEIR_TOML = '''# My settings
+model = "big"  # Keep this.
+notes = """
+[mcp_servers.progress]
+command = "not a table"
+"""
+ratio = 1.5e3
+when = 2027-01-02 10:00:00.5Z
+
+[mcp_servers.docs]
+command = 'docs'
+args = [
+  "--port", # Why not.
+  ["]"],
+]
+env = { "A.B" = "c", d.e = true }
+
+[[profiles.list]]
+# The end.
+'''
+
+
+class SetupTests(Scratch):
+    def put(self, name, content):
+        path = self.home / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        text = content if isinstance(content, str) else json.dumps(content, indent=4) + "\n"
+        path.write_bytes(text.encode())
+        return path
+
+    def get(self, name):
+        return json.loads((self.home / name).read_text())
+
+    def snapshot(self, everything=False):
+        return {
+            path: (path.is_symlink(), path.stat().st_mode, path.is_file() and path.read_bytes())
+            for path in self.home.rglob("*")
+            if everything or self.data not in (path, path.parent)
+        }
+
+    def install(self, name='my bin/it\'s "progress"'):
+        return [sys.executable, str(shutil.copy(progress.__file__, self.put(name, "")))]
+
+    def live_in(self):
+        settings = {
+            "permissions": {"allow": [], "deny": ["Read(.env)"]},
+            "hooks": {"Stop": [THEIR_HOOK]},
+        }
+        self.put("dotfiles/claude.json", settings).chmod(0o640)
+        self.put(".claude.json", {"mcpServers": {}, "projects": {"/x": {"history": ["hi"]}}})
+        (self.folder("home/.claude") / "settings.json").symlink_to("../dotfiles/claude.json")
+        self.put(".codex/config.toml", THEIR_TOML).chmod(0o644)
+        self.put(".gemini/settings.json", "{ // With a comment.\n}")
+        self.put(".config/opencode/plugins/theirs.js", "export const x = 1;")
+
+    def test_twice_and_then_remove_leaves_a_lived_in_home_as_it_was(self):
+        self.live_in()
+        program = self.install()
+        before = self.snapshot(everything=True)
+        self.assertIn(
+            "would set server in ~/.codex/config.toml",
+            self.ok("setup", "--dry-run", program=program),
+        )
+        self.assertEqual(self.snapshot(everything=True), before)
+        self.assertIn("open `codex` and trust them", self.ok("setup", program=program))
+        wired = self.snapshot(everything=True)
+        self.assertEqual(self.get(".claude/settings.json")["hooks"]["Stop"][0], THEIR_HOOK)
+        self.assertEqual(self.ok("setup", program=program).count("already wired"), 4)
+        self.assertEqual(self.snapshot(everything=True), wired)
+        self.ok("setup", "--remove")
+        self.assertEqual(self.snapshot(), before)
+        self.assertEqual(os.listdir(self.data), ["progress.sqlite3"])
+
+    def test_what_is_registered_runs_and_follows_an_upgrade(self):
+        program = self.install()
+        self.ok("setup", "claude", "--home", self.root / "it's here", program=program)
+        server = self.get(".claude.json")["mcpServers"]["progress"]
+        settings = self.get(".claude/settings.json")
+        self.assertEqual(settings["permissions"], {"allow": ["mcp__progress__progress"]})
+        hook = ["/bin/sh", "-c", settings["hooks"]["SessionStart"][0]["hooks"][0]["command"]]
+        serve = [server["command"], *server["args"]]
+        self.ok(
+            program=serve,
+            input=json.dumps(request("tools/call", name="progress", arguments=REPORT)),
+        )
+        self.assertIn("· claude]", self.ok("list", "--home", self.root / "it's here"))
+        start = '{"hook_event_name": "SessionStart"}'
+        self.assertIn("Open each task", self.ok(program=hook, input=start))
+        self.assertRegex(
+            self.call(program=[serve[0], "-v", *serve[1:]])[2],
+            "code object from .*progress-bytecode",
+        )
+        file = Path(program[1])
+        file.write_bytes(file.read_bytes().replace(b"Open each task", b"Open EACH task"))
+        self.assertIn("Open EACH task", self.ok(program=hook, input=start))
+        file.unlink()
+        self.assertEqual(self.ok(program=hook, input=start), "")
+        self.assertRegex(
+            self.ok("status"), r"! ~/my bin/.* is missing; run `progress setup claude`"
+        )
+
+    def test_a_run_from_a_new_place_replaces_the_wiring_where_it_stands(self):
+        self.live_in()
+        self.ok("setup", program=self.install("old/progress"))
+        hooks = self.get(".codex/hooks.json")
+        hooks["hooks"]["Stop"].append(THEIR_HOOK)
+        self.put(".codex/hooks.json", hooks)
+        config = self.home / ".codex/config.toml"
+        self.put(config, config.read_text() + "tool_timeout_sec = 9\n")
+        expected = {
+            path: path.read_text().replace("/old/", "/new/")
+            for path in (config, self.home / ".codex/hooks.json")
+        }
+        self.ok("setup", program=self.install("new/progress"))
+        self.assertEqual({path: path.read_text() for path in expected}, expected)
+        self.assertEqual(
+            [
+                p
+                for p, (_, _, data) in self.snapshot().items()
+                if b"/old/" in (data or b"") and p.suffix != ".pyc"
+            ],
+            [],
+        )
+
+    def test_a_file_that_is_not_ours_to_change_stops_only_its_agent(self):
+        for agent, name, content, cause in (
+            ("claude", ".claude/settings.json", '{"hooks": ', "Expecting value"),
+            ("claude", ".claude/settings.json", {"hooks": []}, "hooks should be an object"),
+            (
+                "claude",
+                ".claude.json",
+                {"mcpServers": {"progress": {"command": "other"}}},
+                "another MCP server",
+            ),
+            ("codex", ".codex/config.toml", "a = 1\nmodel = big\n", "line 2 is not valid TOML"),
+            ("codex", ".codex/config.toml", "mcp_servers = {}\n", "not inline"),
+            (
+                "gemini",
+                ".gemini/policies/progress.toml",
+                "# Mine.",
+                "not the file that Progress writes",
+            ),
+        ):
+            path, before = self.put(name, content), self.snapshot()
+            status, out, err = self.call("setup", agent, "opencode")
+            self.assertEqual(status, 1)
+            self.assertRegex(err, f"progress: {agent}: cannot use ~/{name} .*{cause}")
+            self.assertIn("opencode  set", out)
+            self.call("setup", "--remove")
+            self.assertEqual(
+                {p: v for p, v in self.snapshot().items() if v[2]},
+                {p: v for p, v in before.items() if v[2]},
+            )
+            path.unlink()
+
+    def test_each_agent_is_found_where_its_variable_says(self):
+        variables = (
+            "CLAUDE_CONFIG_DIR",
+            "CODEX_HOME",
+            "GEMINI_CLI_HOME",
+            "XDG_CONFIG_HOME",
+            "XDG_CACHE_HOME",
+        )
+        for name in progress.AGENTS:
+            (self.root / "bin" / name).touch()
+        self.ok("setup", env={variable: str(self.root / variable) for variable in variables})
+        self.assertEqual(os.listdir(self.home), ["shop"])
+        for name in (
+            "CLAUDE_CONFIG_DIR/.claude.json",
+            "CODEX_HOME/hooks.json",
+            "GEMINI_CLI_HOME/.gemini/extensions/progress/hooks/hooks.json",
+            "XDG_CONFIG_HOME/opencode/plugins/progress.js",
+        ):
+            self.assertIn(PROGRAM[-1], (self.root / name).read_text())
+
+    def test_with_no_agent_it_prints_the_snippet(self):
+        out = self.ok("setup")
+        server = json.loads(out[out.index("{\n") :])["mcpServers"]["progress"]
+        self.assertEqual(server["args"][2:6], [PROGRAM[-1], "serve", "-C", "${workspaceFolder}"])
+        self.assertEqual(os.listdir(self.home), ["shop"])
+        self.fails("none of claude, codex", "setup", "cursor", status=2)
+
+    def test_the_interpreter_outlives_a_virtual_environment(self):
+        venv.create(self.root / "venv", symlinks=True)
+        self.ok("setup", "claude", program=[self.root / "venv/bin/python", PROGRAM[-1]])
+        shutil.rmtree(self.root / "venv")
+        self.assertRegex(self.ok("status"), "claude +on, wired")
+
+    def test_status_names_wiring_that_has_gone(self):
+        self.ok("setup", "claude", "gemini")
+        self.put(
+            ".claude/settings.json", {**self.get(".claude/settings.json"), "disableAllHooks": True}
+        )
+        (self.home / ".gemini/policies/progress.toml").unlink()
+        status = self.ok("status")
+        self.assertIn("take disableAllHooks out of ~/.claude/settings.json", status)
+        self.assertIn(
+            "progress.toml lacks the current approval; run `progress setup gemini`", status
+        )
+        self.assertRegex(status, "codex +on, not installed")
+        self.assertIn("it writes to ~/.config/progress", self.ok("status", "--home", self.root))
+
+    def test_codex_trust_is_read_and_never_written_or_lost(self):
+        self.ok("setup", "codex")
+        config, path = self.home / ".codex/config.toml", self.home / ".codex/hooks.json"
+        self.assertNotIn("hooks.state", config.read_text())
+        hooks = self.get(path)
+        hooks["hooks"]["Stop"].append(THEIR_HOOK)
+        self.put(path, hooks)
+        trust = ""
+        for event, label in (
+            ("SessionStart", "session_start"),
+            ("PreToolUse", "pre_tool_use"),
+            ("Stop", "stop"),
+        ):
+            for number, group in enumerate(hooks["hooks"][event]):
+                entry = {
+                    **group,
+                    "event_name": label,
+                    "hooks": [{"async": False, "timeout": 600, **group["hooks"][0]}],
+                }
+                digest = hashlib.sha256(
+                    json.dumps(entry, sort_keys=True, separators=(",", ":")).encode()
+                ).hexdigest()
+                trust += (
+                    f'[hooks.state."{path}:{label}:{number}:0"]\ntrusted_hash = "sha256:{digest}"\n'
+                )
+        self.put(config, config.read_text() + trust)
+        self.assertRegex(self.ok("status"), "codex +on, wired")
+        self.assertIn("does not trust", self.ok("setup", "codex", program=self.install()))
+        self.ok("setup", "--remove")
+        self.assertEqual(self.get(path), {"hooks": {"Stop": [{"hooks": []}, THEIR_HOOK]}})
+        self.assertEqual(config.read_text().strip(), trust.strip())
+
+    def round_trip(self, file, text):
+        launcher = progress.Launcher("/py thon", "/c", '/it\'s "a" \\ é\n\x7f', "/h")
+        wired = file.edit(text, launcher)
+        self.assertEqual(file.edit(wired, launcher), wired)
+        found = list(filter(None, map(progress.launcher_in, file.commands(wired))))
+        self.assertEqual({each.program for each in found}, {launcher.program})
+        return wired, file.edit(wired, None)
+
+    def test_any_json_settings_come_back_as_they_were(self):
+        chance = random.Random(6)
+
+        def some(**options):
+            return {
+                key: chance.choice(values)
+                for key, values in options.items()
+                if chance.random() < 0.6
+            }
+
+        for _ in range(200):
+            groups = [[], [THEIR_HOOK], [{"matcher": "Bash", **THEIR_HOOK}, {"hooks": []}, 7]]
+            settings = some(
+                hooks=[some(Stop=groups, PreToolUse=groups, Other=[*groups, None])],
+                permissions=[some(allow=[[], ["Bash"]], deny=[[]])],
+                theme=["dark \ud83d é", None, 1.5, {}],
+            )
+            text = json.dumps(settings, indent=chance.choice([None, 2, "\t"]))
+            text = chance.choice([text, "\ufeff" + text, text.replace("\n", "\r\n")])
+            _, unwired = self.round_trip(progress.AGENTS["claude"].files()[0], text)
+            self.assertEqual(json.loads(unwired), settings)
+
+    def test_any_toml_comes_back_byte_for_byte(self):
+        chance = random.Random(7)
+        pieces = [
+            "# [mcp_servers.progress]",
+            "",
+            "  ",
+            "k{} = 'a#b' # c",
+            '"k {}" = """\n\\"""\n"""',
+            "k{} = '''it's\n'''",
+            "[t{}]",
+            "[[list]] # {}",
+            "[mcp_servers.s{}]",
+            "k{} = [\n1, [2.5],\n]",
+            "a.k{} = -inf",
+        ]
+        for _ in range(300):
+            lines = [
+                piece.format(n)
+                for n, piece in enumerate(chance.choices(pieces, k=chance.randrange(8)))
+            ]
+            text = "\n".join(["first = 1", *lines]).replace("\n", chance.choice(["\n", "\r\n"]))
+            wired, unwired = self.round_trip(progress.AGENTS["codex"].config(), text)
+            self.assertEqual(unwired, text)
+            if tomllib:
+                after, before = tomllib.loads(wired), tomllib.loads(text)
+                self.assertEqual(
+                    after["mcp_servers"].pop("progress")["omit_tools_from"], ["deferred"]
+                )
+                self.assertEqual(after, {"mcp_servers": {}, **before})
+
+    def test_broken_toml_is_refused(self):
+        for text in (
+            "[a",
+            "a = [1",
+            'a = "x',
+            "a",
+            "a = 1 b = 2",
+            "a = ",
+            "= 1",
+            "a = {b}",
+            'a = """x',
+            "a = 1]",
+            "a = 1\na = 2",
+            "[a]\n[a]",
+        ):
+            with self.assertRaisesRegex(ValueError, "not valid TOML", msg=text):
+                progress.read_toml(text)
+
+
+# === Reader ======================================================================================
+
+TODAY = date(2027, 1, 2)
+
+
+class LayoutTests(unittest.TestCase):
+    def test_wrapping_goes_by_cells_and_keeps_signs_whole(self):
+        for text, width, lines in (
+            ("one two three", 7, ["one two", "three"]),
+            ("see a/long/path", 6, ["see", "a/long", "/path"]),
+            ("漢字です。次", 8, ["漢字で", "す。次"]),
+            ("e\u0301" * 3, 2, ["e\u0301" * 2, "e\u0301"]),
+            (f"ab{FAMILY}🇯🇵🇩🇪", 7, ["ab", FAMILY, "🇯🇵🇩🇪"]),
+        ):
+            self.assertEqual(progress.wrap(text, width), lines)
+
+    def test_any_text_fits_and_nothing_is_lost(self):
+        chance = random.Random(8)
+        for text in random_texts(
+            [*"ab  漢。😀\u0301\u200d.", "longer-word", FAMILY, "❤\ufe0f"], 2000, 30
+        ):
+            text, width = progress.clean(text), chance.randint(1, 20)
+            lines = progress.wrap(text, width)
+            self.assertEqual("".join(lines).replace(" ", ""), text.replace(" ", ""))
+            for line in lines:
+                self.assertTrue(progress.cells(line) <= width or len(progress.clusters(line)) == 1)
+
+
+class ReaderTests(Scratch):
+    def open(self, width=60, height=9):
+        self.reader = progress.Reader(str(self.data), str(self.project))
+        self.addCleanup(self.reader.journal.database.close)
+        self.size, self.today = (width, height), TODAY
+        return self.look()
+
+    def look(self):
+        """Return the screen as text, once the reader has caught up."""
+        while self.reader.sync() and self.reader.loading:
+            pass
+        self.lines = progress.screen(self.reader, *self.size, self.today)
+        return "".join("".join(text for text, _ in line).rstrip() + "\n" for line in self.lines)
+
+    def press(self, *keys):
+        for key in keys:
+            self.reader.press(key)
+            shown = self.look()
+        return shown
+
+    def selected(self):
+        return " ".join(line[1:].strip() for line in self.look().splitlines() if line[:1] == "▌")
+
+    def close(self):
+        self.reader.end_visit()
+        return self.journal.summary(str(self.project)).new
+
+    def numbered(self, first, last, **options):
+        self.add(*(f"Entry {n}." for n in range(first, last + 1)), ms=NOON, **options)
+
+    def test_the_whole_screen(self):
+        self.add("Prices are rounded once.", ms=NOON - 48 * HOUR, step="Checkout")
+        self.visit()
+        self.sql("UPDATE visits SET visited_ms = ?", NOON - 18 * HOUR)
+        self.add("Stuck.", kind="blocked", project=self.home / "api", ms=NOON - HOUR)
+        self.add("Wire refunds into the ledger", kind="intent", ms=NOON, step="Refunds")
+        self.add(
+            "移行には管理者のパスワードが必要です。担当者に確認してください。",
+            kind="blocked",
+            ms=NOON + HOUR,
+            agent="codex",
+            worktree="fix-tax",
+        )
+        wide = """\
+ ~/shop                        2 new, 1 blocked   [ ] Blocked only
+
+▌13:00  blocked  移行には管理者のパスワードが必要です。担当者に確
+▌                認してください。
+▌                codex · fix-tax
+ 12:00  intent   Wire refunds into the ledger
+                 Refunds · claude
+ ────────────────── last visit, yesterday 18:00 ──────────────────
+ Dec 31 done     Prices are rounded once.
+ 12:00 2026      Checkout · claude
+
+
+ B blocked only   / search   p projects (1 blocked)   ? help   q
+"""
+        self.assertEqual(self.open(67, 13), wide)
+        styles = {text.strip(): style for line in self.lines for text, style in line}
+        self.assertEqual(
+            [styles[text] for text in ("認してください。", "intent", "done")],
+            ["blocked", "intent", "plain"],
+        )
+        narrow = """\
+ ~/shop   2 new, 1 blocked  [x] Blocked
+▌13:00 blocked
+▌  移行には管理者のパスワードが必要で
+▌  す。担当者に確認してください。
+▌  codex · fix-tax
+ ──── last visit, yesterday 18:00 ─────
+ p projects (1 blocked)   ? help   q
+"""
+        self.size = (40, 7)
+        self.assertEqual(self.press("B"), narrow)
+        projects = """\
+ Projects
+▌~/shop   2 new, 1 blocked
+ ~/api    1 new, 1 blocked
+
+
+
+ Enter open   Esc back   ? help   q
+"""
+        self.assertEqual(self.press("p"), projects)
+
+    def test_times_follow_midnight(self):
+        self.numbered(1, 1)
+        self.assertIn("▌12:00  done", self.open())
+        self.today = date(2027, 1, 3)
+        self.assertIn("▌Jan 2  done     Entry 1.\n▌12:00 ", self.look())
+
+    def test_the_divider_stays_put_while_open_and_never_moves_back(self):
+        self.numbered(1, 1)
+        self.assertNotIn("last visit", self.open())
+        self.assertEqual(self.close(), 0)
+        self.numbered(2, 2)
+        self.open(height=14)
+        self.numbered(3, 3)
+        self.visit()  # Another reader closes meanwhile.
+        self.assertRegex(self.look(), r"(?s)2 new.*Entry 3.*Entry 2.*last visit.*Entry 1")
+        self.journal.end_visit(str(self.project), 1)
+        self.assertEqual(self.ok("count"), "0\n")
+
+    def test_arrivals_appear_at_the_top_and_the_selection_stays_on_its_entry(self):
+        self.numbered(1, 5)
+        self.open()
+        self.press("j")
+        self.numbered(6, 6)
+        self.assertIn("Entry 6.", self.look())
+        self.assertIn("Entry 4.", self.selected())
+        self.numbered(7, 300)
+        self.assertIn("Entry 300.", self.look())
+        self.assertIn('Delete "Entry 4."', self.press("x"))
+        self.assertIn("Entry 4.", self.selected())
+
+    def test_once_scrolled_nothing_moves_and_arrivals_stay_new_until_shown(self):
+        self.numbered(1, 50)
+        self.open(height=8)
+        before = self.press(" ").splitlines()
+        self.numbered(51, 70)
+        after = self.look().splitlines()
+        self.assertEqual(after[1:], before[1:])
+        self.assertIn("↑ 20 above", after[0])
+        self.assertEqual(self.close(), 20)
+        self.assertIn("↑ 17 above", self.press("b", "b"))
+        self.assertEqual(self.close(), 17)
+        self.assertNotIn("above", self.press("g"))
+        self.assertEqual(self.close(), 0)
+
+    def test_what_arrives_behind_a_filter_or_another_screen_stays_new(self):
+        self.numbered(1, 1)
+        for keys in (["B"], ["/", "e", "enter"], ["p"], ["?"]):
+            self.open()
+            self.press(*keys)
+            self.numbered(2, 2, kind="blocked")
+            self.look()
+            self.assertEqual(self.close(), 1)
+        self.open(1, 1)
+        self.assertEqual(self.close(), 1)
+
+    def test_y_deletes_exactly_the_entry_that_was_asked_about(self):
+        self.numbered(1, 4)
+        self.open()
+        self.press("x", "n", "y", "j", "x")
+        self.numbered(5, 5)
+        self.look()
+        self.assertIn("Deleted.", self.press("y"))
+        self.assertIn("Entry 2.", self.selected())
+        self.press("x")
+        self.ok("delete", "2")
+        self.assertIn("gone already", self.look())
+        self.press("y")
+        self.assertEqual(self.stored("id"), [1, 4, 5])
+
+    def test_a_replaced_journal_is_not_taken_for_the_old_one(self):
+        self.numbered(1, 2)
+        self.open()
+        self.press("x")
+        self.file.unlink()
+        self.add("Other.", "Other too.")
+        self.assertIn("removed or replaced", self.press("y"))
+        self.assertEqual(len(self.stored()), 2)
+        self.assertIn("Other too.", self.look())
+
+    def test_a_busy_or_damaged_journal_is_a_line_on_the_screen(self):
+        self.numbered(1, 2)
+        self.open()
+        with self.locked():
+            self.assertRegex(self.look(), r"(?s)Entry 2.*is\sbusy")
+        good = self.file.read_bytes()
+        self.file.write_bytes(b"garbage" * 999)
+        self.assertRegex(self.press("j", "G", "B", "B", "x", "y"), r"is\sdamaged")
+        self.file.write_bytes(good)
+        self.assertRegex(self.press("g"), r"(?s)Entry 2.*\? help")
+
+    def test_search_narrows_by_all_the_words_and_esc_undoes_it(self):
+        self.add("Die Straße ist 100% fertig.", step="Maps", worktree="fix-tax")
+        self.numbered(2, 12_000)
+        self.open()
+        before = self.press("j", "j", "j", "j")
+        for search in ("STRASSE", "tax claude maps", "0%"):
+            self.assertRegex(self.press("/", *search, "enter"), "▌.*Die Straße")
+            self.assertEqual(self.press("esc"), before)
+        self.assertIn("No entry matches.", self.press("/", *"maps entry"))
+        self.assertIn("Die Straße", self.press("^W"))
+
+    def test_a_long_search_returns_to_the_keys_and_holds_no_lock(self):
+        self.numbered(1, 12_000)
+        self.open()
+        for key in "/?":
+            self.reader.press(key)
+        with mock.patch("time.monotonic", side_effect=itertools.count(0, 0.04)):
+            self.reader.sync()
+        self.assertTrue(self.reader.loading)
+        with self.locked():
+            self.reader.press("esc")
+        self.assertIn("Entry 12000.", self.look())
+
+    def test_it_moves_as_less_does_and_loads_only_what_is_near(self):
+        self.numbered(1, 5000)
+        self.open(height=10)
+        for key, number in (
+            ("G", 1),
+            ("k", 2),
+            ("home", 5000),
+            (" ", 4996),
+            ("^D", 4994),
+            ("down", 4993),
+            ("end", 1),
+        ):
+            self.press(key)
+            self.assertIn(f"Entry {number}.", self.selected(), key)
+        for number in range(2, 150):
+            self.press("k")
+            self.assertIn(f"Entry {number}.", self.selected())
+        self.assertLess(len(self.reader.visit.listing.window.entries), 50)
+
+    def test_an_entry_taller_than_the_window_scrolls(self):
+        words = [f"w{n:02}" for n in range(100)]
+        self.add("Older.", " ".join(words), "Newer.")
+        for start, key in (("g", "j"), ("G", "k")):
+            self.open(30, 5)
+            seen = "".join(self.press(each) for each in [start, *key * 25])
+            self.assertEqual([word for word in [*words, "Older", "Newer"] if word not in seen], [])
+
+    def test_leaving_for_another_project_ends_the_visit(self):
+        self.add("Elsewhere.", project="/other", ms=NOON - HOUR)
+        self.numbered(1, 1)
+        self.open()
+        self.press("p", "enter", "p", "j")
+        self.assertEqual(self.ok("count"), "1\n")
+        self.add("Latest.", project="/other", ms=NOON + HOUR)  # The list is sorted anew.
+        self.look()
+        self.assertIn("Elsewhere.", self.press("enter"))
+        self.assertEqual((self.ok("count"), self.ok("count", "--all")), ("0\n", "2\n"))
+
+    def test_with_nothing_to_show_it_says_what_to_do(self):
+        self.assertIn("progress setup", self.open())
+        self.assertEqual((self.close(), self.data.exists()), (0, False))
+        self.add("Elsewhere.", project="/other")
+        self.assertIn("▌/other   1 new", self.open())
+
+    def test_any_keys_at_any_size_with_any_changes(self):
+        chance = random.Random(9)
+        keys = [key for _, _, actions in progress.KEYS for key in actions] + [
+            *"jjjkkky漢",
+            "backspace",
+        ]
+        self.add("漢字 " * 100, FAMILY * 20, "x", kind="blocked", step="s" * 80)
+        self.add("Elsewhere.", project="/a/" + "long" * 40)
+        self.visit()
+        self.open()
+        for _ in range(1500):
+            luck = chance.random()
+            if luck < 0.03:
+                self.numbered(1, chance.randrange(40), kind=chance.choice(["done", "blocked"]))
+            elif luck < 0.05:
+                self.sql("DELETE FROM entries WHERE id % 3 = ?", chance.randrange(3))
+            elif luck < 0.15:
+                self.size = (
+                    chance.choice([1, 2, 3, 12, 25, 40, 80]),
+                    chance.choice([1, 2, 3, 5, 12, 24]),
+                )
+            self.press(chance.choice(keys))
+            self.assertEqual(len(self.lines), self.size[1])
+            if self.size[0] >= 40:
+                self.assertLess(
+                    max(map(progress.line_width, self.lines)), self.size[0], self.look()
+                )
+
+
+class TerminalTests(Scratch):
+    def launch(self, *arguments, size=(24, 80), **env):
+        master, self.terminal = os.openpty()
+        self.master = self.enter(open(master, "r+b", buffering=0))  # noqa: SIM115
+        self.addCleanup(os.close, self.terminal)
+        self.resize(*size)
+        self.modes, self.output = termios.tcgetattr(self.terminal), b""
+        self.process = self.start(
+            *arguments,
+            stdin=self.terminal,
+            stdout=self.terminal,
+            env={"TERM": "xterm", **env},
+            start_new_session=True,
+        )
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def drain(self):
+        while select.select([self.master], [], [], 0)[0]:
+            self.output += self.master.read(2**16)
+        return self.output
+
+    def expect(self, text, after=b""):
+        self.master.write(after)
+        self.eventually(lambda: text.encode() in self.drain())
+
+    def finish(self, keys=b""):
+        self.master.write(keys)
+        self.eventually(lambda: (self.drain(), self.process.poll())[1] is not None)
+        self.assertEqual(termios.tcgetattr(self.terminal), self.modes)
+        return self.process.returncode, self.process.stderr.read().decode()
+
+    def test_read_search_delete_and_close(self):
+        self.add("Oldest漢字", *["Filler."] * 40)
+        self.add("Stuck.", kind="blocked")
+        self.launch()
+        self.expect("Stuck.")
+        self.assertIn(b"\x1b[31m", self.output)
+        self.ok("report", "done", "ARRIVAL")
+        self.expect("ARRIVAL")
+        self.expect("Oldest漢字", after=b"\x1b[B\x1b[4~")  # Down and End, as tmux may send them.
+        self.expect("y/n", after="g/漢\nx".encode())
+        self.assertEqual(self.finish(b"yq"), (0, ""))
+        self.assertEqual((self.stored("id")[0], self.ok("count")), (2, "0\n"))
+
+    def test_only_the_persons_own_closing_is_a_visit(self):
+        self.add("Hello.")
+        for number, new in ((signal.SIGTERM, 1), (signal.SIGHUP, 1), (signal.SIGINT, 0)):
+            self.launch()
+            self.expect("Hello.")
+            self.process.send_signal(number)
+            self.assertEqual((self.finish(), int(self.ok("count"))), ((0, ""), new))
+
+    def test_it_exits_when_its_terminal_dies(self):
+        self.add("Hello.")
+        self.launch()
+        self.expect("Hello.")
+        self.master.close()
+        self.process.wait(PATIENCE)
+        self.assertEqual((self.process.stderr.read(), self.ok("count")), (b"", "1\n"))
+
+    def test_one_cell_a_resize_no_colour_and_no_utf8(self):
+        self.add("Café 漢字 here", kind="blocked", step="Step")
+        self.launch(size=(1, 1), LC_ALL="C", NO_COLOR="1")
+        self.expect("\x1b[?1049h")
+        self.resize(24, 80)
+        self.process.send_signal(signal.SIGWINCH)
+        self.expect("Caf? ?? here")
+        self.assertEqual(self.finish(b"q"), (0, ""))
+        self.assertTrue(self.output.isascii())
+        self.assertNotIn(b"\x1b[31m", self.output)
+
+    def test_it_says_when_status_has_news(self):
+        self.add("Hello.")
+        self.launch()
+        self.expect("Hello.")
+        self.ok("hook", "claude", input="garbage")
+        self.expect("status")
+
+    def test_without_curses_it_prints_what_is_new_and_that_is_a_visit(self):
+        for term in ("dumb", "no-such-terminal"):
+            self.add(f"New on {term}.")
+            self.launch(TERM=term)
+            status, err = self.finish()
+            self.assertRegex(err, r"\Aprogress: the reader cannot start .*\n\Z")
+            self.assertEqual(
+                (status, self.drain().count(b"New on"), self.ok("count")), (0, 1, "0\n")
+            )
+
+    def test_list_has_colour_only_on_a_terminal_that_wants_it(self):
+        self.add("Stuck.", kind="blocked")
+        for no_colour in ("", "1"):
+            self.launch("list", NO_COLOR=no_colour)
+            self.finish()
+            self.assertEqual(b"\x1b[31m" in self.drain(), not no_colour)
+
+
+# === Command line ================================================================================
 
 
 class CommandTests(Scratch):
