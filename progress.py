@@ -442,8 +442,11 @@ class Database:
 
     def begin(self, write: bool) -> sqlite3.Connection:
         stamp = self.stamp()
-        if stamp != self.last_stamp:
-            self.close()  # It may be another file now, and SQLite would trust its cached pages.
+        if not self.is_same_file(stamp):
+            self.close()
+        elif self.connection and stamp != self.last_stamp:
+            # SQLite may not notice a backup copied over the file, and trust its cached pages.
+            self.connection.execute("PRAGMA shrink_memory")
         if write and not stamp:
             make_folder(os.path.dirname(self.path))
             with suppress(FileExistsError):
@@ -464,9 +467,12 @@ class Database:
 
     def note_own_write(self) -> None:
         stamp = self.stamp()
-        if not (stamp and self.last_stamp and stamp[0] == self.last_stamp[0]):
+        if not self.is_same_file(stamp):
             raise ProgressError(f"the journal {self.path} was replaced just now; try again")
         self.last_stamp = stamp
+
+    def is_same_file(self, stamp: tuple[int, int] | None) -> bool:
+        return bool(stamp and self.last_stamp and stamp[0] == self.last_stamp[0])
 
     def stamp(self) -> tuple[int, int] | None:
         """Return the file's inode and time of change, or None if there is no file."""

@@ -801,6 +801,15 @@ class FaultTests(Scratch):
         shutil.rmtree(self.data)
         self.assertEqual(client.report(), (False, '{"id": 1}'))
 
+    def test_a_server_notices_a_twin_copied_over_the_journal(self):
+        self.ok("report", "done", "The twin's.", "--home", self.root / "twin")
+        client = Client(self)
+        client.report()
+        time.sleep(0.02)  # File times tick coarsely.
+        shutil.copyfile(self.root / "twin/progress.sqlite3", self.file)
+        client.report()
+        self.assertEqual(self.stored(), ["The twin's.", REPORT["text"]])
+
     def test_a_server_outlives_a_damaged_or_newer_journal(self):
         client = Client(self)
         client.report()
