@@ -2220,9 +2220,8 @@ def entry_lines(entry: Entry, width: int, today: date) -> list[Line]:
     moment = [clock] if days_ago(entry.created_ms, today) == 0 else [day, clock]
     style = entry.kind if entry.kind in ("blocked", "intent") else "plain"
     indent = 16 if width >= 54 else 2 if width >= 20 else 0
-    measure = min(width - indent, 110)  # A longer line is hard to follow.
-    body = [(part, style) for part in wrap(entry.text, measure)]
-    body += [(part, "muted") for part in wrap(labels(entry), measure)]
+    body = [(part, style) for part in wrap(entry.text, width - indent)]
+    body += [(part, "muted") for part in wrap(labels(entry), width - indent)]
     if indent < 16:
         heading = wrap(f"{' '.join(moment)} {entry.kind}", width)
         margins: list[Line] = [[(part, style)] for part in heading]
@@ -2670,7 +2669,7 @@ HOW_TO_FILL = (
 
 def screen(reader: Reader, width: int, height: int, today: date) -> list[Line]:
     """Return the whole screen. The first column marks the selection, and the last is spare."""
-    inner = max(1, width - 2)
+    inner = max(1, min(width - 2, 130))  # A longer line is hard to follow.
     spacer: list[Line] = [[]] if height >= 12 else []
     said = message(reader, inner)
     bottom = said[: max(1, height // 3)] or [hints(reader, inner)][: height > 1]
@@ -2818,8 +2817,9 @@ class Terminal:
     """The only code that knows curses."""
 
     PLAIN_SIGNS = str.maketrans("─▌·↑…", "->-^~")
+    SEQUENCE_PART = "[\u200d\ufe0f\U0001f3fb-\U0001f3ff]"
     # What terminals send that their terminfo entry may not list.
-    SEQUENCES = "A up B down H home F end 1~ home 7~ home 4~ end 8~ end 5~ pgup 6~ pgdn"
+    UNLISTED_KEYS = "A up B down H home F end 1~ home 7~ home 4~ end 8~ end 5~ pgup 6~ pgdn"
 
     def __init__(self) -> None:
         import codecs
@@ -2840,6 +2840,7 @@ class Terminal:
         except Exception as error:  # With no curses to import, there is no curses.error to name.
             raise NoScreenError(error) from None
         self.curses = curses
+        self.painted: Sequence[Line] = ()
         self.decoder = codecs.getincrementaldecoder(self.window.encoding)("ignore")
         curses.noecho()
         curses.cbreak()
@@ -2873,14 +2874,19 @@ class Terminal:
             for text, style in line:
                 part = clip(text, width - x)
                 if "utf" not in encoding.lower():
-                    part = (
-                        part.translate(self.PLAIN_SIGNS)
-                        .encode(encoding, "replace")
-                        .decode(encoding)
-                    )
+                    part = part.translate(self.PLAIN_SIGNS)
+                # Given a str, curses drops an accent or a joiner that follows a wide character.
+                data: Any = part.encode(encoding, "replace")
                 with suppress(self.curses.error):  # It raises after writing the last cell.
-                    self.window.addstr(y, x, part, self.styles.get(style, 0))
+                    self.window.addstr(y, x, data, self.styles.get(style, 0))
                 x += cells(text)
+        # Terminals differ on the width of an emoji sequence, so never patch a line that has one.
+        for y, (line, before) in enumerate(zip(lines, self.painted)):
+            if line != before and any(
+                re.search(self.SEQUENCE_PART, text) for text, _ in before + line
+            ):
+                self.window.redrawln(y, 1)
+        self.painted = lines
         self.window.refresh()
 
     def key(self, wait_ms: int) -> str | None:
@@ -2910,7 +2916,7 @@ class Terminal:
             sequence += chr(code)
             if code >= ord("@"):
                 break
-        words = self.SEQUENCES.split()
+        words = self.UNLISTED_KEYS.split()
         return dict(zip(words[::2], words[1::2])).get(sequence, "")
 
     def close(self) -> None:

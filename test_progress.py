@@ -1881,9 +1881,9 @@ class TerminalTests(Scratch):
 
     def test_read_search_delete_and_close(self):
         self.add("Oldest漢字", *["Filler."] * 40)
-        self.add("Stuck.", kind="blocked")
+        self.add(f"Stuck {FAMILY} か\u3099", kind="blocked")
         self.launch()
-        self.expect("Stuck.")
+        self.expect(f"Stuck {FAMILY} か\u3099")
         self.assertIn(b"\x1b[31m", self.output)
         self.ok("report", "done", "ARRIVAL")
         self.expect("ARRIVAL")
