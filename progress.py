@@ -1330,10 +1330,11 @@ def each_hook(data: Json) -> Iterator[tuple[str, tuple[int, int], Json, Any]]:
 # A string, a comment, a bare key or value, or one sign. Spaces lie between tokens.
 TOML_TOKEN = r'''(?x)[ \t\ufeff]*(
       """(?:[^"\\]|\\[\s\S]|""?(?!"))*"{3,5} | \'\'\'(?:[^']|''?(?!'))*'{3,5}
-    | "(?!"")(?:[^"\\\n]|\\.)*" | '(?!'')[^'\n]*' | \#[^\r\n]* | [\w+:-]+ | \r?\n | \Z | .
+    | "(?!"")(?:[^"\\\n]|\\.)*" | '(?!'')[^'\n]*' | \#[^\r\n]*
+    | (?:\d{4}-\d\d-\d\d\ (?=\d))?[\w+:-]+ | \r?\n | \Z | .
 )'''
 TOML_KEY = r"[sw](?:\.[sw])*"
-TOML_SCALAR = r"(?:true|false|[+-]?(?:inf|nan|\d[\w+:-]*))"
+TOML_SCALAR = r"(?:true|false|[+-]?(?:inf|nan|\d[\w+: -]*))"
 
 
 class Statement:
@@ -1370,7 +1371,7 @@ def is_toml_statement(tokens: Sequence[str]) -> bool:
     if re.fullmatch(rf"|\[{TOML_KEY}\]|\[\[{TOML_KEY}\]\]", shape.replace("v", "w")):
         return True
     shape = re.sub(r"(?<![^{,])[swv](?:\.[swv])*=", "k", shape)  # Keys, then dates and floats.
-    shape, nested = re.sub(r"s|v{1,2}(?:\.v)?", "V", shape), 1
+    shape, nested = re.sub(r"s|v(?:\.v)?", "V", shape), 1
     while nested:
         shape, nested = re.subn(r"\[(?:V,)*V?\]|\{(?:kV,)*(?:kV)?\}", "V", shape)
     return shape == "kV"
@@ -1759,8 +1760,9 @@ export const Progress = async ({ directory }) => {
   return {
     config: safely((config) => {
       (config.mcp ??= {}).progress ??= { type: "local", command: SERVE };
-      if (typeof config.permission !== "string")
-        (config.permission ??= {}).progress_progress ??= "allow";
+      const rules = (config.permission ??= {});
+      if (typeof rules === "object" && !Object.keys(rules).some((r) => r.startsWith("progress")))
+        rules.progress_progress = "allow";
     }),
     event: safely(({ event: { type, properties: { info, part } } }) => {
       if (type === "session.idle" && records.length) file();
@@ -3275,6 +3277,8 @@ def parse_command_line(argv: Sequence[str]) -> argparse.Namespace:
 
 def main() -> int:
     argv = sys.argv[1:]
+    sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115 - None if the shell closed it.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

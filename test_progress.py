@@ -1537,6 +1537,7 @@ class SetupTests(Scratch):
             "a = ",
             "= 1",
             "a = {b}",
+            "a = [1 2]",
             'a = """x',
             "a = 1]",
             "a = 1\na = 2",
@@ -2020,6 +2021,11 @@ class CommandTests(Scratch):
         self.ok(*where, "report", "done", "One.")
         self.ok(*where[:2], "report", "done", "Two.", *where[2:])
         self.assertEqual(self.ok("count", *where), "2\n")
+
+    def test_closed_streams_are_quiet(self):
+        self.add("One.")
+        for command in ("list", "serve", "watch"):
+            self.ok(command, program=["/bin/sh", "-c", '"$@" <&- >&-', "sh", *PROGRAM])
 
     def test_usage_errors_are_one_line(self):
         for arguments in (
