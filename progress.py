@@ -77,8 +77,12 @@ TOKEN = r"""(?ax) (?<![A-Za-z0-9]) (?:
     | (?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{20,}
     | (?<![_-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+
 )"""
-BEARER_TOKEN = r"""(?ai)(?<![a-z0-9])(bearer:? ["'`]?)([\w.~+/-]{19,}[\w~+/-]=*)"""
-URL_PASSWORD = r"(://[^\s:/]*:)(?!\d+[?#,;])[^\s/]+@"  # Digits and a `?` are a port and a query.
+BEARER_TOKEN = r"""(?ai)(?<![a-z0-9])(bearer:? ["'`]?)([\w.~+/%-]{19,}[\w~+/-]=*)"""
+URL_PASSWORD = r"""(?x) (://[^\s:/[]*:)
+    (?! \d*/ | \d+\?[\w.-]+= )  # A port, and then a path or a query.
+    (?: [^\s/]+ | [^\s@]{1,200}(?<!/) ) @
+"""
+WORD = r"[A-Za-z]?[a-z]{0,14}(?:[A-Z][a-z]{2,14})*\d{0,4}|[A-Z]{2,8}"
 
 
 class ProgressError(Exception):
@@ -119,17 +123,20 @@ def clean(text: str) -> str:
 def redact(text: str) -> str:
     """Hide the credentials in cleaned text. Every pattern takes linear time."""
     text = re.sub(URL_PASSWORD, r"\1[redacted]@", text)
-    text = re.sub(BEARER_TOKEN, hide_bearer_token, text)
-    return re.sub(TOKEN, "[redacted]", text)
+    # Neither `bearer` nor `sk-` is proof: they also stand before paths and names.
+    text = re.sub(BEARER_TOKEN, lambda m: m[0] if is_words(m[2]) else m[1] + "[redacted]", text)
+    return re.sub(TOKEN, hide_token, text)
 
 
-def hide_bearer_token(match: re.Match[str]) -> str:
-    """Bearer tokens have no prefix: tell one from a path or a name by its not being words."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", match[2])
-    numbers = [word for word in words if word.isdigit()]
-    wordlike = len(numbers) < 2 and len("".join(numbers)) < 5
-    wordlike = wordlike and all(len(word) < 16 for word in words) and len(words) * 3 < len(match[2])
-    return match[0] if wordlike else match[1] + "[redacted]"
+def hide_token(match: re.Match[str]) -> str:
+    token = match[0]
+    return (
+        token if token.startswith("sk-") and len(token) < 64 and is_words(token) else "[redacted]"
+    )
+
+
+def is_words(text: str) -> bool:
+    return all(re.fullmatch(WORD, part) for part in re.split(r"[-_./]", text))
 
 
 def check_report(arguments: Json) -> tuple[str, str, str]:
@@ -644,13 +651,14 @@ class Journal:
 
     def summaries(self, project: str | None = None) -> list[Summary]:
         """Return each project that has entries, latest first, or just the one named."""
+        # An intent that was filed late has an earlier time than the entries just before it.
+        latest = "FROM entries WHERE project = visits.project ORDER BY id DESC LIMIT"
         rows = self.query(
-            f"""SELECT CAST(visits.project AS TEXT), seen_id + 0, visited_ms + 0, unread + 0,
-                unread_blocked + 0, id, created_ms + 0
-            FROM visits CROSS JOIN entries
-            ON id = (SELECT max(id) FROM entries WHERE project = visits.project)
-            WHERE visits.project {"= ?" if project else "IS NOT ?"}
-            ORDER BY created_ms DESC, id DESC""",
+            f"""SELECT CAST(project AS TEXT), seen_id + 0, visited_ms + 0, unread + 0,
+                unread_blocked + 0, (SELECT id {latest} 1) AS newest_id,
+                (SELECT max(created_ms + 0) FROM (SELECT created_ms {latest} 20)) AS newest_ms
+            FROM visits WHERE newest_id AND project {"= ?" if project else "IS NOT ?"}
+            ORDER BY newest_ms DESC, newest_id DESC""",
             project,
         )
         return [Summary(row[0], row[1:]) for row in rows]
@@ -890,7 +898,7 @@ class Server:
             )
         return folder
 
-    def run(self) -> None:
+    def run(self) -> NoReturn:
         import threading
 
         turn = threading.Lock()
@@ -900,18 +908,22 @@ class Server:
                 "".join(json.dumps(m, separators=(",", ":")) + "\n" for m in messages).encode()
             )
 
-        def announce_forever() -> None:
+        def answer_requests() -> None:
             with suppress(OSError):
-                while True:
-                    time.sleep(0.5)
+                for line in read_lines(sys.stdin.buffer, MAX_REQUEST):
                     with turn:
-                        send(self.announcements())
-            os._exit(0)  # Stdout is closed, and the main thread is waiting on stdin.
+                        send(self.answer(line))
 
-        threading.Thread(target=announce_forever, daemon=True).start()
-        for line in read_lines(sys.stdin.buffer, MAX_REQUEST):
-            with turn:
-                send(self.answer(line))
+        # Signals reach only the main thread, and not while SQLite waits for a lock.
+        answering = threading.Thread(target=answer_requests, daemon=True)
+        with suppress(KeyboardInterrupt, OSError):
+            answering.start()
+            answering.join(0.5)
+            while answering.is_alive():
+                with turn:
+                    send(self.announcements())
+                answering.join(0.5)
+        os._exit(0)  # An orderly exit would wait for stdin.
 
     def answer(self, line: bytes | None) -> list[object]:
         if line is not None and line.isspace():
@@ -1062,7 +1074,8 @@ class Server:
 # === Markers: finding `intent:` lines in an agent's words. No I/O. ===============================
 
 BULLET = r"[●⏺•◦]\ufe0f?[^\S\r\n]{0,3}"
-FENCE_LINE = rf"(?: {{0,3}}(?:{BULLET})?| ?[-+*] |\d[.)] )(`{{3,}}(?![^\r\n]*`)|~{{3,}})([^\r\n]*)"
+LIST_ITEM = r"( ?[-+*] |\d[.)] )"
+FENCE_LINE = rf"(?: {{0,3}}(?:{BULLET})?|{LIST_ITEM})(`{{3,}}(?![^\r\n]*`)|~{{3,}})([^\r\n]*)"
 MARKER_LINE = rf" {{0,3}}(?:{BULLET})?([*_`]{{0,3}})(?i:intent)([*_`]*:[*_`]*)[^\S\r\n]([^\r\n]*)"
 FINAL_LABEL = r" \(((?:[^()]|\([^()]*\))+)\)$"
 PLACEHOLDER = r"(?:<[^<>]*>|[ .…*_`()])*"
@@ -1081,10 +1094,10 @@ class MarkerParser:
         if "\r" in lines:  # Of a line that was drawn several times, take the last marker.
             lines = re.sub(rf"\n[^\n]*\r(?={MARKER_LINE}|{FENCE_LINE})", "\n", lines)
         for line in re.finditer(rf"\n(?:{FENCE_LINE}|{MARKER_LINE})", lines):
-            fence, info, opening, colon, rest = line.groups()
+            listed, fence, info, opening, colon, rest = line.groups()
             if fence and not self.fence:
                 self.fence = fence
-            elif fence and fence.startswith(self.fence) and not info.strip():
+            elif fence and fence.startswith(self.fence) and not (listed or info.strip()):
                 self.fence = ""
             elif not (fence or self.fence):
                 text = without_emphasis(opening, colon, clean(rest))
@@ -1158,18 +1171,23 @@ def launcher_in(command: object) -> Launcher | None:
         with suppress(ValueError):
             command = shlex.split(command.removesuffix(QUIETLY))
     words = list(map(str, command)) if isinstance(command, list) else []
-    ours = words[1:5] == PYTHON_OPTIONS and words[8:9] in (["serve"], ["hook"])
-    return (
-        Launcher(words[0], words[6], words[7], words[-1])
-        if ours and words[-2] == "--home"
-        else None
-    )
+    if len(words) < 11:
+        return None
+    python, *options, _loader, cache, program, subcommand = words[:9]
+    if options != PYTHON_OPTIONS or subcommand not in ("serve", "hook") or words[-2] != "--home":
+        return None
+    return Launcher(python, cache, program, home=words[-1])
 
 
 def may_replace_server(command: list[Any], launcher: Launcher | None) -> bool:
     """Say whether the server named `progress` is ours. Wiring refuses to replace another."""
-    names = {os.path.basename(str(word)) for word in command}
-    by_hand = "serve" in names and names & {"progress", "progress.py", os.path.basename(__file__)}
+    names = (os.path.basename(str(word)) for word in command)
+    program = next((name for name in names if not name.startswith(("python", "-"))), "")
+    by_hand = "serve" in command and program in (
+        "progress",
+        "progress.py",
+        os.path.basename(__file__),
+    )
     if not command or by_hand or launcher_in(command):
         return True
     if launcher:
@@ -1181,6 +1199,7 @@ class SettingsFile:
     """A file that holds some of an agent's wiring. This base class is a file all our own."""
 
     SIGNATURE = "Written by `progress setup`; `progress setup --remove` takes it away."
+    WHOLE_FILE = "/"  # In `kept`, beside paths such as `permissions/allow`.
 
     def __init__(
         self, path: str, holds: str, content: Callable[[Launcher], str] | None = None
@@ -1230,8 +1249,8 @@ class SettingsFile:
             old = self.read()
             new = self.edit(old, launcher)
             if os.path.exists(self.path) and is_blank(old):
-                self.kept.add("")
-            if is_blank(new) and "" not in self.kept and not os.path.islink(self.path):
+                self.kept.add(self.WHOLE_FILE)
+            if is_blank(new) and self.WHOLE_FILE not in self.kept and not os.path.islink(self.path):
                 os.remove(self.path)
             else:
                 write_atomically(self.path, new.encode(errors="backslashreplace"))
@@ -1342,6 +1361,7 @@ class Statement:
 
     def __init__(self, source: str, table: tuple[str, ...], tokens: Sequence[str] = ()) -> None:
         self.source = source
+        self.comment = ""
         self.is_header = bool(tokens) and tokens[0] == "["
         cut = tokens.index("=") if "=" in tokens else len(tokens)
         names = tuple(toml_string(token) for token in tokens[:cut] if token not in "[].")
@@ -1356,21 +1376,21 @@ def toml_string(token: str) -> str:
     return token.strip('"')
 
 
+def toml_letter(token: str) -> str:
+    """Return `s` for a string, `v` for another scalar, `w` for another word, or else the sign."""
+    if token[0] in "\"'" and len(token) > 1:
+        return "s"
+    if re.fullmatch(TOML_SCALAR, token):
+        return "v"
+    return "w" if re.match(r"[\w-]", token) else token
+
+
 def is_toml_statement(tokens: Sequence[str]) -> bool:
-    """Check the syntax on one letter per token: a string, a word, or a word that is a scalar."""
-    shape = "".join(
-        "s"
-        if token[0] in "\"'" and token[1:]
-        else "v"
-        if re.fullmatch(TOML_SCALAR, token)
-        else "w"
-        if re.match(r"[\w-]", token)
-        else token
-        for token in tokens
-    )
+    """Accept nothing, a header, or what reduces to one `k`ey with its `=` and one `V`alue."""
+    shape = "".join(map(toml_letter, tokens))
     if re.fullmatch(rf"|\[{TOML_KEY}\]|\[\[{TOML_KEY}\]\]", shape.replace("v", "w")):
         return True
-    shape = re.sub(r"(?<![^{,])[swv](?:\.[swv])*=", "k", shape)  # Keys, then dates and floats.
+    shape = re.sub(r"(?<![^{,])[swv](?:\.[swv])*=", "k", shape)
     shape, nested = re.sub(r"s|v(?:\.v)?", "V", shape), 1
     while nested:
         shape, nested = re.subn(r"\[(?:V,)*V?\]|\{(?:kV,)*(?:kV)?\}", "V", shape)
@@ -1381,12 +1401,13 @@ def read_toml(text: str) -> list[Statement]:
     """Split TOML into statements that join up to the same text. Python 3.9 has no `tomllib`."""
     statements = [Statement("", ())]
     tokens: list[str] = []
-    start = depth = 0
+    start = end = depth = 0
     defined: set[tuple[str, ...]] = set()
     for match in re.finditer(TOML_TOKEN, text):
         token = match[1]
         if token.strip("\r\n") and token[0] != "#":
             tokens.append(token)
+            end = match.end()
             depth += (token in "[{") - (token in "]}")
         elif not token or (token[-1] == "\n" and depth <= 0):
             statement = Statement(text[start : match.start(1)], statements[-1].table, tokens)
@@ -1395,6 +1416,7 @@ def read_toml(text: str) -> list[Statement]:
             if depth or not is_toml_statement(tokens) or (tokens and statement.key in defined):
                 line = text.count("\n", 0, start + 2) + 1
                 raise ValueError(f"line {line} is not valid TOML")
+            statement.comment = text[max(start, end) : match.start(1)]
             statements.append(statement)
             defined.add(statement.key)
             tokens, start = [], match.start(1)
@@ -1458,7 +1480,7 @@ class CodexConfig(SettingsFile):
             if not old:
                 header.source += line
             elif old.values != (as_list(value) or [value]):
-                old.source = line
+                old.source = line + old.comment
 
 
 # === Agents: all that differs between them. A fifth needs a class here, and nothing else. ========
@@ -1586,10 +1608,14 @@ class Claude(Agent):
             allowed.append(CLAUDE_TOOL)
 
     def obstacles(self) -> list[str]:
-        settings = self.files()[0]
-        if JsonFile.parse(settings.read()).get("disableAllHooks"):
-            return [f"hooks are off; take disableAllHooks out of {short_path(settings.path)}"]
-        return []
+        file, found = self.files()[0], []
+        settings = JsonFile.parse(file.read())
+        if settings.get("disableAllHooks"):
+            found.append(f"hooks are off; take disableAllHooks out of {short_path(file.path)}")
+        for rule in as_list(dig(settings, "permissions", "deny")):
+            if rule in (CLAUDE_TOOL, "mcp__progress", "mcp__progress__*", "mcp__*"):
+                found.append(f"the tool is denied; take {rule} out of {short_path(file.path)}")
+        return found
 
     def said(self, record: object) -> tuple[object, object] | None:
         if dig(record, "type") != "assistant":
@@ -1676,6 +1702,11 @@ class Codex(Agent):
     def obstacles(self) -> list[str]:
         import hashlib
 
+        config = self.config()
+        if config.values().get((*config.TABLE, "enabled")) == ["false"]:
+            return [
+                f"the server is disabled; take `enabled = false` out of {short_path(config.path)}"
+            ]
         for event, (group_number, number), group, hook in each_hook(
             JsonFile.parse(self.files()[0].read())
         ):
@@ -1871,9 +1902,7 @@ def handle_hook(agent: Agent, journal: Journal, payload: object) -> None:
     if not isinstance(payload, dict):
         raise ProgressError("its input was not a JSON object")
     since_ms = journal.collecting_since(agent.name)
-    if since_ms is None:
-        return
-    if payload.get("hook_event_name") == "SessionStart":
+    if since_ms is not None and payload.get("hook_event_name") == "SessionStart":
         context = {"hookEventName": "SessionStart", "additionalContext": INSTRUCTION}
         print(json.dumps({"hookSpecificOutput": context}), flush=True)
     path = str(payload.get("transcript_path") or "")
@@ -1882,6 +1911,8 @@ def handle_hook(agent: Agent, journal: Journal, payload: object) -> None:
     if not project:
         project = find_project(agent.start_folder(payload))
         journal.remember(conversation, project)
+    if since_ms is None:
+        return
     if not agent.clue:
         records = as_list(payload.get("records"))
         if intents := [intent for r in records for intent in intents_in(agent, r, since_ms)]:
@@ -2006,6 +2037,9 @@ def set_up(
     agent: Agent, journal: Journal, launcher: Launcher | None, dry_run: bool
 ) -> list[SettingsFile]:
     """Wire an agent, or unwire it, and return the files that change. A bad one stops them all."""
+    for path in vars(launcher).values() if launcher else ():
+        if path != storable(path):
+            raise ProgressError(f"{storable(path)} is not UTF-8, as settings must be; rename it")
     files = agent.files()
     changing = [file for file in files if file.would_change(launcher)]
     if dry_run:
@@ -2216,22 +2250,22 @@ def line_width(line: Line) -> int:
     return sum(cells(text) for text, _ in line)
 
 
-def entry_lines(entry: Entry, width: int, today: date) -> list[Line]:
-    """Lay an entry out beside its time and kind, or below them in a narrow window."""
+def entry_lines(entry: Entry, width: int, today: date) -> tuple[list[Line], list[Line]]:
+    """Return a heading and a body. In a wide window the time and kind stand beside the body."""
     day, clock = day_and_clock(entry.created_ms, today)
     moment = [clock] if days_ago(entry.created_ms, today) == 0 else [day, clock]
     style = entry.kind if entry.kind in ("blocked", "intent") else "plain"
     indent = 16 if width >= 54 else 2 if width >= 20 else 0
-    body = [(part, style) for part in wrap(entry.text, width - indent)]
+    body = [(part, style) for part in wrap(entry.text, width - indent) or [""]]
     body += [(part, "muted") for part in wrap(labels(entry), width - indent)]
     if indent < 16:
         heading = wrap(f"{' '.join(moment)} {entry.kind}", width)
-        margins: list[Line] = [[(part, style)] for part in heading]
-        return margins + [[(" " * indent, "plain"), span] for span in body]
+        indented = [[(" " * indent, "plain"), span] for span in body]
+        return [[(part, style)] for part in heading], indented
     margins = [[(f"{moment[0]:<7}", "plain"), (f"{entry.kind[:8]:<9}", style)]]
     margins += [[(f"{part:<16}", "muted")] for part in moment[1:]]
     margins += [[(" " * indent, "plain")]] * len(body)
-    return [[*margin, span] for margin, span in zip(margins, body)]
+    return [], [[*margin, span] for margin, span in zip(margins, body)]
 
 
 def counts(new: int, blocked: int) -> Line:
@@ -2292,19 +2326,28 @@ class Window:
 
 
 class Row:
-    """A line of the list: the `number`th of the entry whose id is `key`, or the divider."""
+    """The `number`th line of an entry, whose id is the `key`; or the divider, between two ids."""
 
     def __init__(self, key: float, number: int, line: Line, entry: Entry | None = None) -> None:
         self.key = key
         self.number = number
         self.line = line
         self.entry = entry
+        self.opens_text = False  # An entry counts as shown once its first words are.
+
+
+def entry_rows(entry: Entry, width: int, today: date) -> list[Row]:
+    heading, body = entry_lines(entry, width, today)
+    rows = [Row(entry.id, number, line, entry) for number, line in enumerate(heading + body)]
+    rows[len(heading)].opens_text = True
+    return rows
 
 
 class Listing:
     """A place and a selection among entries. Both go by id, so changes elsewhere move neither."""
 
-    TOP = (MAX_ID, 0)
+    TOP = (MAX_ID, 0)  # Above any entry, so that arrivals appear.
+    END = (0, 0)
 
     def __init__(self, window: Window) -> None:
         self.window = window
@@ -2321,10 +2364,7 @@ class Listing:
         window, known, self.laid_out = self.window, self.laid_out, {}
         for entry in window.entries:
             key = (entry.id, width, today)
-            self.laid_out[key] = known.get(key) or [
-                Row(entry.id, number, line, entry)
-                for number, line in enumerate(entry_lines(entry, width, today))
-            ]
+            self.laid_out[key] = known.get(key) or entry_rows(entry, width, today)
         self.rows = [row for rows in self.laid_out.values() for row in rows]
         at_newest = window.high >= window.newest_id
         if (
@@ -2397,7 +2437,7 @@ class Listing:
 
     def jump(self, to_end: bool) -> None:
         self.show(0 if to_end else self.window.newest_id)
-        self.top = (0, 0) if to_end else self.TOP
+        self.top = self.END if to_end else self.TOP
 
     def show(self, entry_id: int) -> None:
         if not self.window.low <= entry_id <= self.window.high:
@@ -2454,8 +2494,7 @@ class Visit:
     def draw(self, width: int, height: int, today: date) -> list[Row]:
         """Return the rows to put on the screen, which from now on count as seen."""
         rows = self.listing.lay_out(self.opening, width, height, today)
-        # In a tiny window the first row holds a time and no word of the entry.
-        newest = max((row.entry.id for row in rows if row.entry and len(row.line) > 1), default=0)
+        newest = max((int(row.key) for row in rows if row.opens_text), default=0)
         self.listing.shown_id = max(self.listing.shown_id, newest)
         if self.listing is self.whole:
             self.drawn_id = max(self.drawn_id, newest)
@@ -2491,11 +2530,11 @@ class Reader:
         before = (self.revision, self.trouble, self.loading)
         try:
             self.refresh()
-            self.load()
+            loaded = self.load()
             self.trouble = ""
         except ProgressError as error:
-            self.trouble, self.loading = str(error), False
-        return self.loading or before != (self.revision, self.trouble, self.loading)
+            self.trouble, self.loading, loaded = str(error), False, False
+        return loaded or before != (self.revision, self.trouble, self.loading)
 
     def refresh(self) -> None:
         identity, revision = self.journal.revision()
@@ -2517,11 +2556,13 @@ class Reader:
             self.asked, self.notice = None, "That entry is gone already."
         self.revision = revision
 
-    def load(self) -> None:
+    def load(self) -> bool:
+        """Load what the screen needs, but pause a search for the keys. Return whether any was."""
         listing, deadline = self.visit.listing, time.monotonic() + 0.05
-        self.loading = True
+        loaded = self.loading = listing.window.load(listing.top[0], self.height + 2)
         while self.loading and (time.monotonic() < deadline or not listing.window.which.words):
             self.loading = listing.window.load(listing.top[0], self.height + 2)
+        return loaded
 
     def count_above(self) -> None:
         """Count the arrivals that the scrolled list has not shown yet."""
@@ -2673,11 +2714,11 @@ def screen(reader: Reader, width: int, height: int, today: date) -> list[Line]:
     """Return the whole screen. The first column marks the selection, and the last is spare."""
     inner = max(1, min(width - 2, 130))  # A longer line is hard to follow.
     spacer: list[Line] = [[]] if height >= 12 else []
-    said = message(reader, inner)
-    bottom = said[: max(1, height // 3)] or [hints(reader, inner)][: height > 1]
-    bottom = (spacer + bottom)[
-        -max(len(bottom), len(spacer) + 1) :
-    ]  # A long message takes the gap.
+    bottom = message(reader, inner)[: max(1, height // 3)]
+    if not bottom and height > 1:
+        bottom = [hints(reader, inner)]
+    if len(bottom) == 1:  # A longer message takes the gap.
+        bottom = spacer + bottom
     top_height = len(spacer) + (height > 2)
     reader.height = max(0, height - top_height - len(bottom))
     if reader.help:
@@ -2938,11 +2979,13 @@ def read_in_terminal(home: str, project: str) -> None:
             changed = reader.sync()
             if today and reader.news != news.any():  # Not before the first screen is up.
                 changed, reader.news = True, not reader.news
-            if changed or key is not None or today != date.today():
+            changed = changed or key is not None or today != date.today()
+            if changed:
                 height, width = terminal.window.getmaxyx()
                 today = date.today()
                 terminal.paint(screen(reader, width, height, today))
-            if key := terminal.key(0 if reader.loading else 500):
+            # A new screen may call for more entries, so after one, look again without waiting.
+            if key := terminal.key(0 if changed else 500):
                 reader.press(key)
     finally:
         terminal.close()
@@ -3148,9 +3191,8 @@ def run_watch(args: argparse.Namespace, journal: Journal) -> None:
 
 
 def run_serve(args: argparse.Namespace, journal: Journal) -> None:
-    with suppress(KeyboardInterrupt, BrokenPipeError):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        Server(journal.home, args.folder, args.agent).run()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    Server(journal.home, args.folder, args.agent).run()
 
 
 def whole_number(text: str) -> int:
@@ -3284,6 +3326,8 @@ def main() -> int:
     try:
         try:
             args = parse_command_line(argv)
+            if args.command not in ("serve", "hook", "watch", "setup"):  # Those tidy up first.
+                signal.signal(signal.SIGINT, signal.SIG_DFL)  # It works in a wait for a lock too.
             run = COMMANDS[args.command].run if args.command else run_reader
             return run(args, Journal(find_home(args.home))) or 0
         finally:

@@ -226,6 +226,8 @@ class EntryTests(unittest.TestCase):
             "Sent Bearer " + "f3A9x" * 6 + ".": "Sent Bearer [redacted].",
             "bearer " + "x" * 32: "bearer [redacted]",
             "postgres://app:p@ss#1@db/x": "postgres://app:[redacted]@db/x",
+            "mysql://app:2024#x;y@db and ftp://u:ab/c+d@h/x": "mysql://app:[redacted]@db and ftp://u:[redacted]@h/x",
+            "Bearer " + "AAAAAMLhe0%2BuSe" * 3: "Bearer [redacted]",
             "redis://:1234@cache": "redis://:[redacted]@cache",
         }.items():
             self.assertEqual(progress.redact(text), hidden)
@@ -233,6 +235,8 @@ class EntryTests(unittest.TestCase):
     def test_what_only_resembles_a_credential_stays(self):
         for text in (
             "the bearer token expired",
+            "docs/sk-admin-dashboard-migration-notes.md, bearer src/api/v2/oauth2_middleware.py",
+            "http://[::1]:80/a@b http://localhost:PORT/@vite/client",
             "Bearer authentication/authorization in bearer src/auth/oauth2_handler.py",
             "commit 9fceb02d0ae598e95dc970b74767f19372d61af8",
             "550e8400-e29b-41d4-a716-446655440000",
@@ -837,6 +841,19 @@ class FaultTests(Scratch):
             time.sleep(0.3)
         self.assertFalse(client.receive()["result"]["isError"])
 
+    def test_a_wait_for_a_lock_can_be_ended(self):
+        client = Client(self)
+        client.report()
+        with self.locked():
+            client.send(request("tools/call", name="progress", arguments=REPORT))
+            count = self.start("count")
+            time.sleep(0.5)
+            client.process.terminate()
+            count.send_signal(signal.SIGINT)
+            self.assertEqual(
+                (client.process.wait(15), count.communicate(timeout=15)), (0, (b"", b""))
+            )
+
     def test_a_list_stalled_in_a_pager_holds_no_lock(self):
         self.add(*["x" * 400] * 3000)
         listing = self.start("list")
@@ -903,7 +920,12 @@ class MarkerTests(unittest.TestCase):
             self.assertEqual(markers(text), [], text)
 
     def test_a_marker_after_a_fence_counts(self):
-        for fence in ("```py\nx\n```", "- ```\n  x\n  ```", "```\r\nx\r\n````  \r"):
+        for fence in (
+            "```md\n1. ```\nintent: quoted\n```",
+            "```py\nx\n```",
+            "- ```\n  x\n  ```",
+            "```\r\nx\r\n````  \r",
+        ):
             self.assertEqual(markers(fence + "\nintent: Go"), [("Go", "")])
 
     def test_only_a_final_short_label_is_the_step(self):
@@ -1118,7 +1140,9 @@ class HookTests(Scratch):
         repository = self.repository("app")
         self.git("-C", "app", "worktree", "add", "../fix")
         start = {"CLAUDE_PROJECT_DIR": str(self.root / "fix")}
+        self.ok("off")
         self.hook(env=start)
+        self.ok("on")
         self.git("-C", "app", "worktree", "remove", "../fix")
         self.write(record("claude", "intent: Here", "a"))
         self.hook(env=start)
@@ -1341,7 +1365,10 @@ class SetupTests(Scratch):
         hooks["hooks"]["Stop"].append(THEIR_HOOK)
         self.put(".codex/hooks.json", hooks)
         config = self.home / ".codex/config.toml"
-        self.put(config, config.read_text() + "tool_timeout_sec = 9\n")
+        self.put(
+            config,
+            config.read_text().replace("]\nomit", "]  # Mine.\nomit") + "tool_timeout_sec = 9\n",
+        )
         expected = {
             path: path.read_text().replace("/old/", "/new/")
             for path in (config, self.home / ".codex/hooks.json")
@@ -1364,7 +1391,11 @@ class SetupTests(Scratch):
             (
                 "claude",
                 ".claude.json",
-                {"mcpServers": {"progress": {"command": "other"}}},
+                {
+                    "mcpServers": {
+                        "progress": {"command": "npx", "args": ["@acme/progress", "serve"]}
+                    }
+                },
                 "another MCP server",
             ),
             ("codex", ".codex/config.toml", "a = 1\nmodel = big\n", "line 2 is not valid TOML"),
@@ -1387,6 +1418,22 @@ class SetupTests(Scratch):
                 {p: v for p, v in before.items() if v[2]},
             )
             path.unlink()
+
+    def test_a_server_registered_by_hand_is_taken_over(self):
+        server = {"command": "python3", "args": ["-I", "/old/progress.py", "serve"]}
+        self.put(".claude.json", {"mcpServers": {"progress": server}})
+        self.ok("setup", "claude")
+        self.assertIn(PROGRAM[-1], self.get(".claude.json")["mcpServers"]["progress"]["args"])
+
+    def test_a_path_that_settings_cannot_hold_is_refused(self):
+        self.fails("not UTF-8", "setup", "codex", "--home", os.fsdecode(b"caf\xe9"))
+        self.assertEqual((os.listdir(self.home), os.listdir(self.project)), (["shop"], []))
+
+    def test_status_names_a_tool_that_the_agent_has_switched_off(self):
+        self.put(".claude/settings.json", {"permissions": {"deny": ["mcp__progress"]}})
+        self.put(".codex/config.toml", "[mcp_servers.progress]\nenabled = false\n")
+        self.ok("setup")
+        self.assertRegex(self.ok("status"), "(?s)! the tool is denied.*! the server is disabled")
 
     def test_each_agent_is_found_where_its_variable_says(self):
         variables = (
@@ -1705,6 +1752,15 @@ class ReaderTests(Scratch):
         self.assertNotIn("above", self.press("g"))
         self.assertEqual(self.close(), 0)
 
+    def test_an_arrival_whose_labels_alone_were_shown_stays_new(self):
+        self.numbered(1, 50)
+        self.open(height=5)
+        self.press("^D", "^D")
+        self.numbered(51, 51)
+        self.look()
+        self.assertNotIn("Entry 51.", self.press("b"))
+        self.assertEqual(self.close(), 1)
+
     def test_what_arrives_behind_a_filter_or_another_screen_stays_new(self):
         self.numbered(1, 1)
         for keys in (["B"], ["/", "e", "enter"], ["p"], ["?"]):
@@ -1901,6 +1957,11 @@ class TerminalTests(Scratch):
             self.process.send_signal(number)
             self.assertEqual((self.finish(), int(self.ok("count"))), ((0, ""), new))
 
+    def test_a_tall_terminal_is_filled_without_a_key(self):
+        self.add("Oldest.", *["Filler."] * 55)
+        self.launch(size=(120, 80))
+        self.expect("Oldest.")
+
     def test_it_exits_when_its_terminal_dies(self):
         self.add("Hello.")
         self.launch()
@@ -1985,12 +2046,13 @@ class CommandTests(Scratch):
         self.visit()
         self.add("New.", ms=NOON)
         self.add("Stuck.", "Still stuck.", kind="blocked", project="/other", ms=NOON + HOUR)
+        self.add("Filed late.", kind="intent", project="/other", ms=NOON - HOUR)
         options = ([], ["--blocked"], ["--all"], ["--all", "--blocked"])
-        self.assertEqual([int(self.ok("count", *option)) for option in options], [1, 0, 3, 2])
+        self.assertEqual([int(self.ok("count", *option)) for option in options], [1, 0, 4, 2])
         self.assertEqual(
             self.ok("projects").splitlines(),
             [
-                "2 new  2 blocked  2027-01-02 13:00  /other",
+                "3 new  2 blocked  2027-01-02 13:00  /other",
                 f"1 new  0 blocked  2027-01-02 12:00  {self.project}",
             ],
         )
