@@ -2103,6 +2103,15 @@ class CommandTests(Scratch):
         self.add("a\x1b[2J\nb", step="\x1b]0;x\x07s", agent="\u202ez", worktree="\x9b1mw", ms=NOON)
         self.assertEqual(self.ok("list"), "1  2027-01-02 12:00  done     a b  [s · z · w]\n")
 
+    def test_the_readmes_snippet_starts_a_server(self):
+        readme = Path(progress.__file__).with_name("README.md").read_text(encoding="utf-8")
+        server = json.loads(readme.split("```json")[1].split("```")[0])["mcpServers"]["progress"]
+        filled = {"/path/to/progress": PROGRAM[-1], "${workspaceFolder}": str(self.project)}
+        command = [sys.executable, *(filled.get(word, word) for word in server["args"])]
+        call = request("tools/call", name="progress", arguments=REPORT)
+        self.ok(program=command, input=json.dumps(call), cwd="/")
+        self.assertEqual(self.ok("count"), "1\n")
+
     def test_it_works_anywhere_under_any_name(self):
         copy = shutil.copy(progress.__file__, self.root / "bin/what happened")
         self.assertEqual(
