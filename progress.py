@@ -18,9 +18,9 @@ below opens with `# ===` and leans only on the ones before it:
     Reader screen   the reader's state as lines, and curses
     Command line    the commands
 
-Every conversation and every hook launches this file, and imports are most of what a launch
-costs. So records are plain classes, patterns are compiled on first use, and a module that
-only some commands need is imported where they need it.
+Every conversation and every hook launches this file, and imports are dear. So records are
+plain classes, patterns are compiled on first use, and a module that only some commands need
+is imported where they need it.
 """
 
 from __future__ import annotations
@@ -3191,7 +3191,8 @@ def run_watch(args: argparse.Namespace, journal: Journal) -> None:
 
 
 def run_serve(args: argparse.Namespace, journal: Journal) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # A parent may have left either ignored.
+        signal.signal(number, signal.default_int_handler)
     Server(journal.home, args.folder, args.agent).run()
 
 
