@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from typing import IO, Any, NoReturn
 
     Json = dict[str, Any]
+    TomlValues = dict[tuple[str, ...], list[str]]  # The scalars under each full key, as text.
     Bookmark = tuple[str, int, int]  # A transcript, a position, and a checksum of what led to it.
     Line = list[tuple[str, str]]  # Pieces of text, each with the name of its style.
 
@@ -1430,7 +1431,7 @@ class CodexConfig(SettingsFile):
 
     TABLE = ("mcp_servers", "progress")
 
-    def values(self) -> dict[tuple[str, ...], list[str]]:
+    def values(self) -> TomlValues:
         with self.explaining_errors():
             return {statement.key: statement.values for statement in read_toml(self.read())}
 
@@ -1680,11 +1681,11 @@ class Codex(Agent):
         # The id is the model provider's, and need not be unique.
         return (item.get("id"), dig(record, "timestamp")), text_blocks(item.get("content"), "Text")
 
-    def trust(self, event: str) -> dict[tuple[str, ...], list[str]]:
+    def trust(self, settings: TomlValues, event: str) -> TomlValues:
         """Return what Codex keeps on this event's hooks, by group, number and key."""
         ours = [os.path.realpath(self.path("hooks.json")), self.label(event)]
         found = {}
-        for key, values in self.config().values().items():
+        for key, values in settings.items():
             if key[:2] == ("hooks", "state") and len(key) == 4:
                 path, *place = key[2].rsplit(":", 3)
                 if [os.path.realpath(path), *place[:1]] == ours:
@@ -1697,13 +1698,15 @@ class Codex(Agent):
 
     def may_shift(self, event: str, group_numbers: range) -> bool:
         """Trust goes by position, so a trusted hook of the person's needs an empty group above."""
-        return not {place[0] for place in self.trust(event)} & set(map(str, group_numbers))
+        trusted = {place[0] for place in self.trust(self.config().values(), event)}
+        return trusted.isdisjoint(map(str, group_numbers))
 
     def obstacles(self) -> list[str]:
         import hashlib
 
         config = self.config()
-        if config.values().get((*config.TABLE, "enabled")) == ["false"]:
+        settings = config.values()
+        if settings.get((*config.TABLE, "enabled")) == ["false"]:
             return [
                 f"the server is disabled; take `enabled = false` out of {short_path(config.path)}"
             ]
@@ -1719,7 +1722,7 @@ class Codex(Agent):
             }
             canonical = json.dumps(entry, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
             digest = "sha256:" + hashlib.sha256(canonical.encode(errors="replace")).hexdigest()
-            trust, place = self.trust(event), (str(group_number), str(number))
+            trust, place = self.trust(settings, event), (str(group_number), str(number))
             if trust.get((*place, "trusted_hash")) != [digest]:
                 return ["Codex does not trust the hooks yet; open `codex` and trust them"]
             if trust.get((*place, "enabled")) == ["false"]:
@@ -1879,9 +1882,7 @@ def read_transcript(
             return path, position, crc32(file.read(position - start))
 
         # A file that was rewritten is read again. No marker is filed twice, whatever is read.
-        start = position = file.seek(
-            bookmark[1] if bookmark and mark(bookmark[1]) == bookmark else 0
-        )
+        start = file.seek(bookmark[1] if bookmark and mark(bookmark[1]) == bookmark else 0)
         intents: list[Intent] = []
         for line in read_lines(file, MAX_RECORD):
             if line and agent.clue in line and b"intent" in line.lower():
@@ -1927,10 +1928,18 @@ def failure_path(home: str, agent: str) -> str:
     return os.path.join(home, f"{agent}-hook-failure.txt")
 
 
+def hook_failure(home: str, agent: str) -> list[str]:
+    return read_bytes(failure_path(home, agent)).decode(errors="replace").splitlines()
+
+
+def forget_failure(home: str, agent: str) -> None:
+    with suppress(OSError):
+        os.remove(failure_path(home, agent))
+
+
 @contextmanager
 def noting_failure(home: str, agent: str) -> Iterator[None]:
     """Keep a hook's failure from the agent, and for `status`, until a later hook succeeds."""
-    path = failure_path(home, agent)
     try:
         yield
     except Exception as error:
@@ -1939,10 +1948,9 @@ def noting_failure(home: str, agent: str) -> Iterator[None]:
         cause = str(error) if known else f"{type(error).__name__} in Progress; upgrade it"
         with suppress(OSError):
             line = f"a hook failed at {full_time(now_ms())}: {harmless(cause)}\n"
-            write_atomically(path, line.encode())
+            write_atomically(failure_path(home, agent), line.encode())
     else:
-        with suppress(OSError):
-            os.remove(path)
+        forget_failure(home, agent)
 
 
 def whole_lines(chunks: Iterable[bytes]) -> Iterator[str]:
@@ -2013,7 +2021,7 @@ def update_bytecode(launcher: Launcher) -> None:
     import shutil
     from importlib.util import MAGIC_NUMBER, cache_from_source, source_hash
 
-    if not any(check_wiring(agent, launcher.home)[0] for agent in AGENTS.values()):
+    if not any(read_wiring(agent)[0] for agent in AGENTS.values()):
         shutil.rmtree(launcher.cache, ignore_errors=True)
         remove_empty_folders(os.path.dirname(launcher.cache), below=os.path.expanduser("~"))
         return
@@ -2062,8 +2070,7 @@ def set_up(
                 os.remove(notes.path)
             remove_empty_folders(os.path.dirname(file.path), below=agent.folder())
     if changing:
-        with suppress(OSError):
-            os.remove(failure_path(journal.home, agent.name))
+        forget_failure(journal.home, agent.name)
     return changing
 
 
@@ -2090,14 +2097,20 @@ def snippet(launcher: Launcher) -> str:
     )
 
 
-def check_wiring(agent: Agent, home: str) -> tuple[bool, list[str]]:
-    """Return whether an agent is wired at all, and what is wrong, each with its cure."""
-    files, launchers, problems = agent.files(), [], []
-    for file in files:
+def read_wiring(agent: Agent) -> tuple[list[Launcher], list[str]]:
+    """Return the commands of ours in an agent's files, and why any file cannot be read."""
+    launchers, problems = [], []
+    for file in agent.files():
         try:
             launchers += file.launchers()
         except ProgressError as error:
             problems.append(str(error))
+    return launchers, problems
+
+
+def check_wiring(agent: Agent, home: str) -> tuple[bool, list[str]]:
+    """Return whether an agent is wired at all, and what is wrong, each with its cure."""
+    launchers, problems = read_wiring(agent)
     if launchers and not problems:
         launcher, cure = launchers[0], f"run `progress setup {agent.name}`"
         paths = {path for found in launchers for path in (found.python, found.program)}
@@ -2109,16 +2122,12 @@ def check_wiring(agent: Agent, home: str) -> tuple[bool, list[str]]:
                 f"it writes to {short_path(launcher.home)}; read that with --home, or {cure}"
             )
         try:
-            stale = [file for file in files if file.would_change(launcher)]
+            stale = [file for file in agent.files() if file.would_change(launcher)]
             problems += [f"{short_path(f.path)} lacks the current {f.holds}; {cure}" for f in stale]
             problems += agent.obstacles()
         except ProgressError as error:
             problems.append(str(error))
     return bool(launchers), problems
-
-
-def hook_failure(home: str, agent: str) -> list[str]:
-    return read_bytes(failure_path(home, agent)).decode(errors="replace").splitlines()
 
 
 class News:
@@ -2551,7 +2560,8 @@ class Reader:
         self.projects = self.journal.summaries()
         self.menu.length = len(self.projects)
         self.choose(*chosen or [self.visit.project])
-        self.visit.refresh(self.journal.summary(self.visit.project))
+        here = self.visit.project
+        self.visit.refresh(next((s for s in self.projects if s.project == here), Summary(here)))
         if self.asked and not self.journal.still_there([self.asked.id]):
             self.asked, self.notice = None, "That entry is gone already."
         self.revision = revision
@@ -2817,12 +2827,13 @@ def project_lines(reader: Reader, width: int, today: date) -> list[tuple[bool, L
     menu, projects = reader.menu, reader.projects
     menu.offset = max(0, min(max(menu.offset, menu.index + 1 - reader.height), menu.index))
     count_width = max((line_width(counts(s.new, s.new_blocked)) for s in projects), default=0)
-    longest = max((cells(short_path(summary.project)) for summary in projects), default=0)
+    paths = [short_path(summary.project) for summary in projects]
+    longest = max(map(cells, paths), default=0)
     dated = width >= 60
     path_width = min(longest, max(8, width - count_width - 3 - 20 * dated))
     lines = []
     for index, summary in list(enumerate(projects))[menu.offset :][: reader.height]:
-        path = shorten_start(short_path(summary.project), path_width)
+        path = shorten_start(paths[index], path_width)
         line = [
             (
                 path + " " * (path_width + 3 - cells(path)),
@@ -2862,7 +2873,18 @@ class Terminal:
     PLAIN_SIGNS = str.maketrans("─▌·↑…", "->-^~")
     SEQUENCE_PART = "[\u200d\ufe0f\U0001f3fb-\U0001f3ff]"
     # What terminals send that their terminfo entry may not list.
-    UNLISTED_KEYS = "A up B down H home F end 1~ home 7~ home 4~ end 8~ end 5~ pgup 6~ pgdn"
+    UNLISTED_KEYS = {
+        "A": "up",
+        "B": "down",
+        "H": "home",
+        "1~": "home",
+        "7~": "home",
+        "F": "end",
+        "4~": "end",
+        "8~": "end",
+        "5~": "pgup",
+        "6~": "pgdn",
+    }
 
     def __init__(self) -> None:
         import codecs
@@ -2891,9 +2913,10 @@ class Terminal:
         self.styles = {
             "strong": curses.A_BOLD,
             "blocked": curses.A_BOLD,
+            "muted": curses.A_DIM,
+            "intent": curses.A_DIM,
             "cursor": curses.A_REVERSE,
         }
-        self.styles.update(muted=curses.A_DIM, intent=curses.A_DIM)
         with suppress(curses.error):
             curses.curs_set(0)
         if coloured():
@@ -2902,12 +2925,20 @@ class Terminal:
                 curses.use_default_colors()
                 curses.init_pair(1, curses.COLOR_RED, -1)
                 self.styles["blocked"] = curses.color_pair(1)
-        self.names = {10: "enter", 13: "enter", curses.KEY_ENTER: "enter", 8: "backspace"}
-        self.names.update({127: "backspace", curses.KEY_BACKSPACE: "backspace"})
-        self.names.update({curses.KEY_UP: "up", curses.KEY_DOWN: "down", curses.KEY_HOME: "home"})
-        self.names.update(
-            {curses.KEY_END: "end", curses.KEY_PPAGE: "pgup", curses.KEY_NPAGE: "pgdn"}
-        )
+        self.names = {
+            8: "backspace",
+            10: "enter",
+            13: "enter",
+            127: "backspace",
+            curses.KEY_BACKSPACE: "backspace",
+            curses.KEY_ENTER: "enter",
+            curses.KEY_UP: "up",
+            curses.KEY_DOWN: "down",
+            curses.KEY_HOME: "home",
+            curses.KEY_END: "end",
+            curses.KEY_PPAGE: "pgup",
+            curses.KEY_NPAGE: "pgdn",
+        }
 
     def paint(self, lines: Sequence[Line]) -> None:
         width, encoding = self.window.getmaxyx()[1], self.window.encoding
@@ -2959,8 +2990,7 @@ class Terminal:
             sequence += chr(code)
             if code >= ord("@"):
                 break
-        words = self.UNLISTED_KEYS.split()
-        return dict(zip(words[::2], words[1::2])).get(sequence, "")
+        return self.UNLISTED_KEYS.get(sequence, "")
 
     def close(self) -> None:
         with suppress(self.curses.error):
