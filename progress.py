@@ -5,28 +5,29 @@ Coding agents append to a journal, and a person reads it in the terminal. Each s
 below opens with `# ===` and leans only on the ones before it:
 
     Entries         what may be written, and how text is made safe
+    Files           where things live, and how a file is replaced
     Projects        which project a folder belongs to
-    Journal         the SQLite file, and all the SQL
-    MCP server      the one tool, over stdio, in both eras of the protocol
+    Open entries    who is waiting, who is working, and what has no result
+    Journal         the SQLite file, and the SQL that reads and writes it
     Markers         finding `intent:` lines in an agent's words
-    Settings files  adding our part to a person's file, and taking it out again
-    Agents          all that differs between Claude Code, Codex, Gemini CLI and opencode
-    Intents         filing markers, from a transcript or from a pipe
-    Setup           wiring an agent, and checking that wiring
+    Settings files  adding our part to a file, and taking it out again
+    Agents          all that differs between the agents, as data
+    MCP server      the one tool, over stdio, in both eras of the protocol
+    Transcripts     what an agent has said since the last look
+    Conversations   what a hook does
+    Setup           the launcher, wiring an agent, and the faults that `status` names
     Layout          entries as lines of terminal cells
-    Reader state    what is loaded, what is selected, and what each key does
-    Reader screen   the reader's state as lines, and curses
+    Reader          what is loaded, what is selected, and what each key does
+    Screen          the reader's state as lines
+    Terminal        curses
     Command line    the commands
 
-Every conversation and every hook launches this file, and imports are dear. So records are
-plain classes, patterns are compiled on first use, and a module that only some commands need
-is imported where they need it.
+Every conversation and every hook launches this file, and imports are dear. So patterns are
+compiled on first use, and a module that only some commands need is imported where they need it.
 """
 
 from __future__ import annotations
 
-import argparse
-import io
 import json
 import os
 import re
@@ -34,33 +35,55 @@ import signal
 import sqlite3
 import sys
 import time
-import unicodedata
-from contextlib import contextmanager, suppress
+from binascii import crc32
+from contextlib import closing, contextmanager, suppress
 from datetime import date, datetime
+from enum import Enum
+from functools import lru_cache
+from itertools import islice, zip_longest
+from types import SimpleNamespace
+
+# Python 3.7 and 3.8 get this far only while the file keeps to their syntax, so it has no `:=`.
+if sys.version_info < (3, 9):  # noqa: UP036
+    sys.exit(f"progress: needs Python 3.9 or later; {sys.executable} is {sys.version.split()[0]}")
+
+__version__ = "2.0.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Sequence
-    from typing import IO, Any, NoReturn
+    from argparse import ArgumentParser
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+    from contextlib import AbstractContextManager
+    from typing import IO, Any, NoReturn, TypeVar
 
+    from typing_extensions import dataclass_transform
+
+    @dataclass_transform(kw_only_default=True, frozen_default=True)
+    class Record:
+        """Named fields, given by keyword and never changed. mypy checks them as a dataclass's."""
+
+    AnyRecord = TypeVar("AnyRecord", bound="Record | SimpleNamespace")
+    Args = SimpleNamespace  # A parsed command line.
     Json = dict[str, Any]
-    TomlValues = dict[tuple[str, ...], list[str]]  # The scalars under each full key, as text.
-    Bookmark = tuple[str, int, int]  # A transcript, a position, and a checksum of what led to it.
     Line = list[tuple[str, str]]  # Pieces of text, each with the name of its style.
+else:
+    # It costs nothing to import or to subclass. NamedTuple would add a quarter to every launch.
+    Record = SimpleNamespace
 
-__version__ = "1.0.0"
+
+def replace(record: AnyRecord, **changes: object) -> AnyRecord:
+    return type(record)(**{**vars(record), **changes})
 
 
 # === Entries: what may be written, and how text is made safe. No I/O. ============================
 
 MAX_TEXT = 500
 MAX_LABEL = 80  # A step, or an agent's name.
-CLIENT_NAMES = {
-    "claude-code": "claude",
-    "codex-mcp-client": "codex",
-    "gemini-cli-mcp-client": "gemini",
-}
+MINUTE = 60_000  # Times are in milliseconds.
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
 
+CURSOR_FORWARD = r"(?:\x1b\[|\x9b)\d*[CG]"  # A full-screen program writes a space this way.
 ESCAPE_SEQUENCE = (
     r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"  # Colours and cursor movement.
     r"|(?:\x1b[]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x90-\x9f\n]*(?:\x07|\x1b\\|\x9c)"  # Titles.
@@ -68,52 +91,43 @@ ESCAPE_SEQUENCE = (
 )
 CONTROL_OR_BIDI = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
-TOKEN = r"""(?ax) (?<![A-Za-z0-9]) (?:
-      sk-(?:ant|proj|svcacct|admin|or|None)-[\w-]{20,} | sk-[A-Za-z0-9]{20}[\w-]*
-    | gh[pousr]_[A-Za-z0-9]{36,} | github_pat_\w{22,}
-    | gl(?:pat|dt|rt|ptt|cbt|oas)-[\w-]{20,}(?:\.\w+)*
-    | A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])
-    | AIza[\w-]{35,} | ya29\.[\w-]{20,}(?:\.[\w-]+)* | GOCSPX-[\w-]{28,}
-    | (?:xox[abeprs]|xapp)-\d[A-Za-z0-9-]{10,}
-    | (?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{20,}
-    | (?<![_-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+
-)"""
-BEARER_TOKEN = r"""(?ai)(?<![a-z0-9])(bearer:? ["'`]?)([\w.~+/%-]{19,}[\w~+/-]=*)"""
-URL_PASSWORD = r"""(?x) (://[^\s:/[]*:)
-    (?! \d*/ | \d+\?[\w.-]+= )  # A port, and then a path or a query.
-    (?: [^\s/]+ | [^\s@]{1,200}(?<!/) ) @
-"""
-WORD = r"[A-Za-z]?[a-z]{0,14}(?:[A-Z][a-z]{2,14})*\d{0,4}|[A-Z]{2,8}"
-
 
 class ProgressError(Exception):
     """A failure the caller can act on; its text is the whole message."""
 
 
-class Entry:
-    """A stored entry, safe to show whoever wrote the row. A missing label is ''."""
+class Words(Record):
+    """What an agent puts into an entry, ready to be stored. A missing step is ''."""
 
-    def __init__(self, entry_id: int, created_ms: int, *fields: str) -> None:
-        self.id = entry_id
-        self.created_ms = created_ms
-        self.kind, self.text, self.step, self.agent, self.worktree = map(harmless, fields)
+    kind: str
+    text: str
+    step: str
 
 
-class Intent:
-    """A marker on its way to the journal. One from a pipe has no time or key of its own."""
+class Entry(Record):
+    """A stored entry. Its words and labels are safe to show, whoever wrote the row."""
 
-    def __init__(self, text: str, step: str, said_ms: int | None = None, key: str = "") -> None:
-        self.text = text
-        self.step = step
-        self.said_ms = said_ms
-        self.key = key
+    id: int
+    project: str
+    created_ms: int
+    kind: str
+    text: str
+    step: str
+    agent: str
+    worktree: str
+    tag: str  # `waiting`, `working` or `no result` while it is open, else ''.
+    waiting_ms: int  # When the wait began, if it is waiting.
+
+
+def without_escapes(text: str) -> str:
+    return re.sub(ESCAPE_SEQUENCE, "", re.sub(CURSOR_FORWARD, " ", text))
 
 
 def harmless(text: str) -> str:
     """Return text on one line, without anything that a terminal would act on."""
     if text.isprintable():
         return text
-    text = re.sub(r"\s", " ", re.sub(ESCAPE_SEQUENCE, "", text))
+    text = re.sub(r"\s", " ", without_escapes(text))
     return re.sub(r"[\ud800-\udfff]", "\ufffd", re.sub(CONTROL_OR_BIDI, "", text))
 
 
@@ -121,27 +135,8 @@ def clean(text: str) -> str:
     return " ".join(harmless(text).split())
 
 
-def redact(text: str) -> str:
-    """Hide the credentials in cleaned text. Every pattern takes linear time."""
-    text = re.sub(URL_PASSWORD, r"\1[redacted]@", text)
-    # Neither `bearer` nor `sk-` is proof: they also stand before paths and names.
-    text = re.sub(BEARER_TOKEN, lambda m: m[0] if is_words(m[2]) else m[1] + "[redacted]", text)
-    return re.sub(TOKEN, hide_token, text)
-
-
-def hide_token(match: re.Match[str]) -> str:
-    token = match[0]
-    return (
-        token if token.startswith("sk-") and len(token) < 64 and is_words(token) else "[redacted]"
-    )
-
-
-def is_words(text: str) -> bool:
-    return all(re.fullmatch(WORD, part) for part in re.split(r"[-_./]", text))
-
-
-def check_report(arguments: Json) -> tuple[str, str, str]:
-    """Return the kind, text and step to store for a report, or refuse it."""
+def check_report(arguments: Json) -> Words:
+    """Return what to store for a report, or refuse it."""
     kind = arguments.get("type")
     kind = clean(kind).lower() if isinstance(kind, str) else None
     if kind == "intent":
@@ -154,7 +149,7 @@ def check_report(arguments: Json) -> tuple[str, str, str]:
     text = check_field(arguments, "text", MAX_TEXT)
     if not text:
         raise ProgressError("text is empty; say in one sentence what is done or what blocks you")
-    return kind, text, check_field(arguments, "step", MAX_LABEL)
+    return Words(kind=kind, text=text, step=check_field(arguments, "step", MAX_LABEL))
 
 
 def check_field(arguments: Json, name: str, limit: int) -> str:
@@ -169,37 +164,246 @@ def check_field(arguments: Json, name: str, limit: int) -> str:
     return redact(value)
 
 
-def agent_name(*candidates: object) -> str:
-    """Return the first usable name, in the one form that it has everywhere."""
-    names = (clean(candidate) for candidate in candidates if isinstance(candidate, str))
-    name = next(filter(None, names), "agent")
-    if not name.isalpha() or len(name) > 15:  # A plain word is no token: spare the patterns.
-        name = redact(name)
-    name = name.lower()[:MAX_LABEL]
-    return CLIENT_NAMES.get(name, name)
+def fingerprint(arguments: object) -> int:
+    """Return a number by which a hook and the server know the same report without its words."""
+    fields = [dig(arguments, name) or "" for name in ("type", "text", "step")]
+    return crc32(json.dumps(fields).encode())
+
+
+def dig(value: object, *keys: str) -> Any:
+    """Return what nested JSON objects hold under these keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def local(ms: int) -> time.struct_time:
+def local_time(ms: int) -> time.struct_time:
     return time.localtime(max(0, min(ms // 1000, 2**35)))  # A damaged row may hold any number.
 
 
 def full_time(ms: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", local(ms))
+    return time.strftime("%Y-%m-%d %H:%M", local_time(ms))
 
 
-# === Projects: which project a folder belongs to. ================================================
+# --- Credentials. An entry cannot be mended, so to hide ordinary text is a fault too.
+
+SYLLABLES = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+"  # OAuth2Client is O, Auth, 2 and Client.
+UNPRONOUNCEABLE = r"(?i)^[^aeiouy]*$|[^aeiouy]{5}|q[^ul]|[jvwxz][^aeiouy]{2}"
+STAND_IN = r"""(?x) \$\{ | \$\( | \$[A-Z_][A-Z0-9_]*$ | \$[a-z_]+$ | \$env:  # $NAME, ${NAME}
+    | %\w+%$ | %s$ | %\(\w+\)s$ | \{\{ | \{[\w.]*\}$ | [<[][\w .-]+[]>]?$    # {name}, <name>
+    | [*.…•xX]+$"""
+BASE64 = r"[A-Za-z0-9+/%]{20,}=*"
+UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+TECHNICAL_TERM = r"""(?xi) (sha|md|base|utf|argon|pbkdf|aes|rsa|oauth|ed|[hre]s|v) \d+ [a-z]{0,2}
+    | \d+ (char|bit|byte|digit|day)s?"""
+PORT_AND_MORE = r"\d+[/?,;')\]|\x80-\U0010ffff]|[A-Z_]+/|\$\{?\w+\}?/"  # 3000/users/, $PORT/
+PASSWORD_NAME = r"(?i:pass(?:word|wd|phrase)|(?<=[_.-])(?:pass|pwd?)|\bpwd)"
+SECRET_NAME = rf"""(?:{PASSWORD_NAME}|(?i:secret|token|credentials?|bearer|\bbasic
+    |(?:api|access|account|auth|encryption|licen[cs]e|master|private|secret|signing)[ _-]?key))"""
+# As in SECRET_KEY_BASE or API_KEY_2. TOKEN_URL and secretName only speak of a secret.
+NAME_ENDING = r"""(?![\w-]{0,30}?(?i:id|hash|sha|digest|ur[il]|path|file|name|version)\b)
+    (?:[_A-Z0-9-][\w-]{0,30})?"""
+ASSIGNMENT = r"""[\\"'`*\]]{0,3} \ ? (?::=|=>|[=:：>]|(?<=\ )is:?\ ) [ *]{0,3} \\? ["'`]?"""
+VALUE = rf"""(?! [\w-]{{0,30}}? {SECRET_NAME} [ =:] )   # Another name: that has its own turn.
+    (?P<secret> (?: (?![&;,]\w{{1,40}}=) [!#-&(-;=?-[\]-_a-~] )+ )"""
 
 
-class Project:
-    """A main checkout's real path, and the folder name of the linked worktree in use, or ''."""
+def is_word(piece: str) -> bool:
+    return len(piece) > 2 and not re.search(UNPRONOUNCEABLE, piece)
 
-    def __init__(self, path: str, worktree: str = "") -> None:
-        self.path = storable(path)
-        self.worktree = clean(storable(worktree))
+
+def is_random(run: str) -> bool:
+    """Tell letters and digits that were drawn by chance from a word, a name or a number."""
+    if run.isdigit():
+        return False
+    pieces = re.findall(SYLLABLES, run)
+    if len(pieces) >= 12 or max(map(len, pieces)) > 20:
+        return True
+    in_words = len("".join(filter(is_word, pieces))) / len(run)
+    return len(pieces) > 3 and in_words < (0.5 if run.isalpha() else 0.6)
+
+
+def is_key(value: str) -> bool:
+    """Say whether a value holds a random stretch, and is no variable or digest."""
+    if re.match(STAND_IN, value) or re.search(r"sha\d+:", value):
+        return False
+    scraps = [piece for piece in re.findall(SYLLABLES, value) if len(piece) < 3 and piece.isalpha()]
+    if re.fullmatch(UUID, value) or (re.fullmatch(BASE64, value) and len(scraps) > 3):
+        return True
+    return any(map(is_random, re.findall(r"[A-Za-z0-9]{8,}", value)))
+
+
+def is_no_hash(value: str) -> bool:
+    return len(value) >= 20 and is_key(value) and not re.fullmatch(r"(?i)[0-9a-f-]+", value)
+
+
+def is_long_key(value: str) -> bool:
+    return len(value) >= 12 and is_key(value)
+
+
+def is_password(value: str) -> bool:
+    """People choose passwords such as hunter2 or p@ssword, which are not random."""
+    if len(value) < 6 or re.match(STAND_IN, value) or re.fullmatch(TECHNICAL_TERM, value):
+        return False
+    is_code_or_words = re.search(r"[-_./([]", value)
+    is_mixed = re.search(r"[A-Za-z]", value) and re.search(r"[\d!@#$%^&]", value)
+    return is_key(value) or bool(is_mixed and not is_code_or_words)
+
+
+def is_url_password(value: str) -> bool:
+    return is_key(value) if re.match(PORT_AND_MORE, value) else not re.match(STAND_IN, value)
+
+
+class Credential(Record):
+    """A pattern whose group `secret` is hidden, if that passes the test.
+
+    Each takes linear time: a repetition is bounded, or stops where its pattern could start again.
+    """
+
+    name: str
+    clues: Sequence[str]  # Text that holds none of these, in any case, is spared the pattern.
+    pattern: str
+    test: Callable[[str], object]
+
+
+CREDENTIALS = (
+    Credential(
+        name="private key",  # -----BEGIN RSA PRIVATE KEY----- MIIEow…, with or without its end
+        clues=["private key"],
+        pattern=r"""BEGIN\ [A-Z0-9 ]{0,20}PRIVATE\ KEY(?:\ BLOCK)?-----\ ?
+            (?P<secret> (?:(?!-----).)+? (?=\ ?-----END) | (?:\ ?[\w+/=\\:,-]{10,})+ )""",
+        test=is_key,
+    ),
+    Credential(
+        name="password in a URL",  # postgres://app:hunter2@db, but not alpine:3.19@sha256:…
+        clues=["@"],
+        pattern=r"""://(?:[\w.%+~$-]*:|[\w.+-]+@[\w.-]+:(?![^\s@]{0,200}(?:/|\.git@)))
+            (?P<secret> [^\s/"`]+ | (?:(?!://)[^\s@"`]){1,200}(?<!/) ) @(?!sha\d+:)""",
+        test=is_url_password,
+    ),
+    Credential(
+        name="token with a well-known prefix",
+        clues=["-", "_", "akia", "asia", "aiza", "ya29.", "sg.", "hvs."],
+        pattern=r"""(?<![A-Za-z0-9]) (?P<secret>
+              sk-(?:ant|proj|svcacct)-[\w-]{20,}
+            | (?:gh[pousr]|hf|npm|gsk|r8|sbp|ntn|lin_api|dop_v1|shp(?:at|ss|ca))_[A-Za-z0-9]{30,}
+            | (?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{20,} | (?:xai|pplx)-[A-Za-z0-9]{40,}
+            | (?:github_pat_|dckr_pat_|pypi-Ag|GOCSPX-|AGE-SECRET-KEY-|hvs\.)[\w-]{22,}
+            | (?:gl(?:pat|dt|rt|ptt|cbt|oas)-|ya29\.|SG\.)[\w-]{20,}(?:\.[\w-]+)*
+            | (?:xox[abeprs]|xapp)-\d[A-Za-z0-9-]{10,}
+            | A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9]) | AIza[\w-]{35,} )""",
+        test=bool,
+    ),
+    Credential(
+        name="token with a prefix that names have too",  # Not sk-learn-estimator-wrapper.
+        clues=["sk-", "tskey-", "figd_"],
+        pattern=r"(?<![A-Za-z0-9]) (?P<secret> (?:sk-|tskey-|figd_)[\w-]{20,} )",
+        test=is_key,
+    ),
+    Credential(
+        name="JWT",
+        clues=["eyj"],
+        pattern=r"(?<![\w-]) (?P<secret> eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+ )",
+        test=bool,
+    ),
+    Credential(
+        name="webhook",  # Whoever has the address can post.
+        clues=["hooks", "telegram"],
+        pattern=r"""(?: hooks\.slack\.com/\w+/(?:\w{1,20}/){2,3} | /api/webhooks/\d+/
+            | telegram\.org/bot\d+: ) (?P<secret> [\w-]{20,} )""",
+        test=bool,
+    ),
+    Credential(
+        name="value given to a password",  # DB_PASSWORD=hunter2, "password": "hunter2"
+        clues=["pass", "pw"],
+        pattern=PASSWORD_NAME + NAME_ENDING + ASSIGNMENT + VALUE,
+        test=is_password,
+    ),
+    Credential(
+        name="value given to another secret",  # AWS_SECRET_ACCESS_KEY=…, x-api-key: …
+        clues=["secret", "token", "credential", "bearer", "key"],
+        pattern=SECRET_NAME + NAME_ENDING + ASSIGNMENT + VALUE,
+        test=is_key,
+    ),
+    Credential(
+        name="value in a place that may hold a hash too",  # STRIPE_KEY=…, curl -u me:…, ://…@host
+        clues=["key", "sig", "authorization", "-u", "@"],
+        pattern=r"""(?: (?i:key|[?&]sig|signature)= | (?i:authorization):[ ]
+            | (?<!\S)-u\ [\w.@-]{1,60}: | ://(?=[\w-]{20,200}@) ) (?P<secret> [\w+/%=-]+ )""",
+        test=is_no_hash,
+    ),
+    Credential(
+        name="value after a secret's name",  # Authorization: Bearer …, the token …, --password …
+        clues=["pass", "secret", "token", "credential", "bearer", "basic", "key"],
+        pattern=SECRET_NAME
+        + r"""[`*]{0,2} \ (?:was\ |to\ |of\ )? [("'`]? (?!\w{1,40}=\w)"""
+        + VALUE,
+        test=is_long_key,
+    ),
+)
+
+
+def redact(text: str) -> str:
+    """Hide the credentials in cleaned text."""
+    lower = text.lower()
+    for credential in CREDENTIALS:
+        if any(clue in lower for clue in credential.clues):
+            text = hide(credential, text)
+    return text
+
+
+def hide(credential: Credential, text: str) -> str:
+    def hidden(match: re.Match[str]) -> str:
+        before, after = text[match.start() : match.start("secret")], match["secret"]
+        after += text[match.end("secret") : match.end()]
+        # At the end of a match, punctuation belongs to the sentence.
+        secret = match["secret"] if after != match["secret"] else after.rstrip(".,;:!?)]}*")
+        if secret and credential.test(secret):
+            return before + "[redacted]" + after.removeprefix(secret)
+        return match[0]
+
+    return re.sub(credential.pattern, hidden, text, flags=re.ASCII | re.VERBOSE)
+
+
+# === Files: where things live, and how a file is replaced. =======================================
+
+CONFIG_FOLDER = "${XDG_CONFIG_HOME:-~/.config}"
+
+
+def expand(path: str) -> str:
+    """Fill in a leading `${VARIABLE:-default}`. A value that is empty or relative is ignored."""
+    if not path.startswith("${"):
+        return path
+    variable, _, rest = path[2:].partition(":-")
+    default, _, below = rest.partition("}")
+    value = os.environ.get(variable, "")
+    folder = value if os.path.isabs(value) else os.path.expanduser(default)
+    return os.path.normpath(folder.rstrip("/") + below)
+
+
+def find_home(given: str | None) -> str:
+    """Return the journal's folder."""
+    if given:
+        return os.path.abspath(os.path.expanduser(given))
+    variable = os.environ.get("PROGRESS_HOME", "")
+    if os.path.isabs(variable):
+        return os.path.normpath(variable)
+    return expand(CONFIG_FOLDER + "/progress")
+
+
+def short_path(path: str) -> str:
+    user_folder = os.path.realpath(os.path.expanduser("~"))
+    if (path + os.sep).startswith(user_folder + os.sep):
+        path = "~" + path.removeprefix(user_folder)
+    return harmless(path)
 
 
 def storable(path: str) -> str:
@@ -207,108 +411,145 @@ def storable(path: str) -> str:
     return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def short_path(path: str) -> str:
-    home = os.path.realpath(os.path.expanduser("~"))
-    return harmless("~" + path[len(home) :] if (path + os.sep).startswith(home + os.sep) else path)
+def copy_owner(model: str, path: str) -> None:
+    wanted, present = os.stat(model), os.lstat(path)
+    if (wanted.st_uid, wanted.st_gid) != (present.st_uid, present.st_gid):
+        os.lchown(path, wanted.st_uid, wanted.st_gid)
+
+
+def hand_over(path: str) -> None:
+    """Give what root has just made in a user's folder to that user. Nobody else may, or need."""
+    with suppress(OSError):
+        copy_owner(os.path.dirname(path), path)
+
+
+def make_folder(folder: str) -> None:
+    """Like `os.makedirs`, which would give the private mode to the last folder only."""
+    if not os.path.exists(folder):
+        make_folder(os.path.dirname(folder))
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+            hand_over(folder)
+
+
+def make_private_file(path: str) -> None:
+    make_folder(os.path.dirname(path))
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        hand_over(path)
+
+
+def read_file(path: str) -> str:
+    """Return a file's text as it stands, or '' if there is no file."""
+    with suppress(FileNotFoundError), open(path, encoding="utf-8", newline="") as file:
+        return file.read()
+    return ""
+
+
+def write_file(path: str, text: str) -> None:
+    """Replace the file that the path leads to, keeping its mode and owner. A new one is private."""
+    path = os.path.realpath(path)
+    draft = f"{path}.{os.getpid()}.tmp"
+    try:
+        make_private_file(draft)
+        write_in_place(draft, text)
+        try:
+            if os.path.exists(path):
+                copy_owner(path, draft)
+                os.chmod(draft, os.stat(path).st_mode)
+            os.replace(draft, path)
+        except OSError:  # It is a mount point, or another's file that we may only write to.
+            write_in_place(path, text)
+    finally:
+        remove_file(draft)
+
+
+def write_in_place(path: str, text: str) -> None:
+    with open(path, "wb") as file:
+        file.write(text.encode(errors="backslashreplace"))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def remove_file(path: str) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        os.remove(path)
+
+
+def read_lines(stream: IO[bytes], limit: int) -> Iterator[bytes]:
+    """Yield each line. Of one over the limit, only enough comes to show that it is."""
+    for line in iter(lambda: stream.readline(limit + 1), b""):
+        yield line
+        rest = line if len(line) > limit else b""
+        while rest and not rest.endswith(b"\n"):
+            rest = stream.readline(2**16)
+
+
+def write_out(data: bytes) -> None:
+    while data:
+        data = data[os.write(1, data) :]
+
+
+# === Projects: which project a folder belongs to. ================================================
+
+BETWEEN_PATHS = r"\n(?=/|[A-Z]:/)"  # A folder's name may hold a newline too.
+
+
+class Project(Record):
+    path: str  # The real path of the main checkout.
+    worktree: str = ""  # The label of the linked worktree in use.
 
 
 def find_project(folder: str) -> Project:
     folder = os.path.realpath(folder)
-    found = nearest_git_dir(folder)
-    if not found:
-        return Project(folder)
-    # At the top of a checkout there is nothing to search for, and starting git takes time.
-    git_dir, checkout = found if found[1] == folder else ask_git(folder) or found
-    common_dir = follow(git_dir, "commondir")  # Only a linked worktree has this file.
-    if not common_dir:
-        return project_of(git_dir)
-    worktree = os.path.basename(checkout or linked_checkout(git_dir))
-    return Project(project_of(common_dir).path, worktree)
+    answer = rev_parse(folder, "--git-common-dir", "--absolute-git-dir", "--show-toplevel")
+    if not answer:
+        return Project(path=storable(folder))
+    common_dir, git_dir, *checkout = (  # In a git directory there is no checkout to name.
+        os.path.realpath(os.path.join(folder, path)) for path in re.split(BETWEEN_PATHS, answer)
+    )
+    path = main_checkout(common_dir)
+    if git_dir == common_dir:
+        return Project(path=storable(path))
+    label = worktree_label(checkout[0] if checkout else git_dir, path)
+    return Project(path=storable(path), worktree=clean(storable(label)))
 
 
-def ask_git(folder: str) -> tuple[str, str] | None:
-    """Return the git directory and the checkout, which is '' in a git directory itself."""
+def main_checkout(common_dir: str) -> str:
+    parent, name = os.path.split(common_dir)
+    if name in (".git", ".bare"):
+        return parent
+    # Only a submodule's git directory knows its checkout.
+    checkout = rev_parse(common_dir, "--show-toplevel")
+    return os.path.realpath(checkout or common_dir)
+
+
+def worktree_label(checkout: str, project: str) -> str:
+    head = rev_parse(checkout, "--symbolic-full-name", "HEAD")
+    if head.startswith("refs/heads/"):
+        return head.removeprefix("refs/heads/")
+    parent, name = os.path.split(checkout)
+    repeats_project = name == os.path.basename(project).removesuffix(".git")
+    return os.path.basename(parent) if repeats_project else name
+
+
+def rev_parse(folder: str, *questions: str) -> str:
+    """Return git's answers up to the first that it cannot give, or '' if git is missing."""
     import subprocess
 
+    # rev-parse runs nothing that a repository configures, so it may answer for any owner's.
+    settings = ["-c", "safe.directory=*", "-c", "safe.bareRepository=all"]
     try:
-        answer = subprocess.run(
-            ["git", "-C", folder, "rev-parse", "--absolute-git-dir", "--show-toplevel"],
+        git = subprocess.run(
+            ["git", *settings, "-C", folder, "rev-parse", *questions],
             env={name: value for name, value in os.environ.items() if not name.startswith("GIT_")},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=5,
+            timeout=10,
         )
     except (OSError, subprocess.TimeoutExpired):
-        return None
-    git_dir, _, checkout = os.fsdecode(answer.stdout).removesuffix("\n").partition("\n")
-    return (os.path.realpath(git_dir), checkout) if is_git_dir(git_dir) else None
-
-
-def nearest_git_dir(folder: str) -> tuple[str, str] | None:
-    """Answer as `ask_git` does, from the files alone: git may be missing, or refuse."""
-    while True:
-        git_dir = follow(folder, ".git", "gitdir: ") or os.path.join(folder, ".git")
-        if is_git_dir(git_dir):
-            return os.path.realpath(git_dir), folder
-        if is_git_dir(folder):
-            return folder, ""
-        folder, below = os.path.split(folder)
-        if not below:
-            return None
-
-
-def is_git_dir(path: str) -> bool:
-    def has(name: str) -> bool:
-        return os.path.exists(os.path.join(path, name))
-
-    return bool(path) and has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
-
-
-def project_of(common_dir: str) -> Project:
-    """Return the project whose history is kept in this git directory."""
-    parent, name = os.path.split(common_dir)
-    if name in (".git", ".bare"):
-        return Project(parent)
-    checkout = submodule_checkout(common_dir)
-    copy = re.fullmatch(r"(?s)((.*)/worktrees/[^/]+)(/modules/.+)", common_dir)
-    if not (checkout and copy and is_git_dir(copy[1])):
-        return Project(checkout or common_dir)
-    # Each worktree of a parent clones the submodule anew, below its own git directory.
-    worktree = linked_checkout(copy[1])
-    in_parent = os.path.join(project_of(copy[2]).path, os.path.relpath(checkout, worktree))
-    return Project(submodule_checkout(copy[2] + copy[3]) or in_parent, os.path.basename(worktree))
-
-
-def submodule_checkout(git_dir: str) -> str:
-    """Return where a submodule's `core.worktree` points, or '' if this is no submodule."""
-    if "/modules/" not in git_dir:
         return ""
-    config = read_git_file(git_dir, "config.worktree") + "\n" + read_git_file(git_dir, "config")
-    value = re.search(r"(?m)^[ \t]*worktree ?= ?(.+)", config)
-    if not value:
-        return ""
-    return os.path.realpath(os.path.join(git_dir, re.sub(r'\\(.)|"', r"\1", value[1])))
-
-
-def linked_checkout(git_dir: str) -> str:
-    return os.path.dirname(follow(git_dir, "gitdir"))
-
-
-def follow(folder: str, name: str, prefix: str = "") -> str:
-    """Return the real path named in one of git's pointer files, or '' if there is none."""
-    target = read_git_file(folder, name).removeprefix(prefix).rstrip("\r\n")
-    return target and os.path.realpath(os.path.join(folder, target))
-
-
-def read_git_file(folder: str, name: str) -> str:
-    return os.fsdecode(read_bytes(os.path.join(folder, name)).replace(b"\0", b""))
-
-
-def read_bytes(path: str) -> bytes:
-    """Return a file's content, or nothing if it cannot be read."""
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read()
-    return b""
+    return os.fsdecode(git.stdout).removesuffix("\n")
 
 
 def start_folder(given: str | None) -> str:
@@ -321,100 +562,236 @@ def start_folder(given: str | None) -> str:
         raise ProgressError("the current folder is gone; give -C the project's folder") from None
 
 
-# === Journal: the SQLite file, and all the SQL. ==================================================
+# === Open entries: who is waiting, who is working, and what has no result. =======================
+
+SILENCE = 3 * DAY  # After this, nobody is likely to be waiting.
+
+
+class Conversation(Record):
+    """One session of one agent, from its first prompt on: a row of `sessions`."""
+
+    id: int | None  # None until it is stored.
+    agent: str
+    session: str  # The agent's own id for it.
+    project: str
+    worktree: str
+    folder: str  # Where the agent was started, or last resumed.
+    tmux: str  # The socket and process of the tmux server that it runs in, or ''.
+    pane: str
+    state: str  # `running`, `asking`, `stopped` or `ended`.
+    state_ms: int  # When the hook started that gave it this state.
+    heard_ms: int
+    last_entry: int  # 0 while it has none. Deleting that entry does not move this back.
+    entry_at_prompt: int  # What `last_entry` was when the person last wrote.
+
+
+# The rule. The first line that fits decides. A report or a prompt settles an entry for good, by
+# the statements below, so deleting one entry never reopens another.
+TAG = f"""CASE
+    -- Below the divider, an entry closes once nobody is likely to be waiting.
+    WHEN entries.id <= visits.seen_id AND (
+        sessions.id IS NULL OR state = 'ended' OR heard_ms <= :now - {SILENCE}) THEN ''
+    -- A blocked entry waits until it is settled. With no conversation, nothing settles it.
+    WHEN kind = 'blocked' AND (unsettled.entry OR origins.entry IS NULL) THEN 'waiting'
+    -- Any other tag belongs to a conversation's last entry.
+    WHEN entries.id IS NOT last_entry THEN ''
+    WHEN state = 'asking' THEN 'waiting'
+    WHEN kind != 'intent' THEN ''
+    WHEN state = 'running' AND heard_ms > :now - {HOUR} THEN 'working'
+    ELSE 'no result' END"""
+WAITING_SINCE = "CASE WHEN state = 'asking' THEN state_ms ELSE created_ms END"
+TAG_FACTS = """LEFT JOIN visits ON visits.project = entries.project
+    LEFT JOIN origins ON origins.entry = entries.id
+    LEFT JOIN unsettled ON unsettled.entry = entries.id
+    LEFT JOIN sessions ON sessions.id = origins.conversation"""
+
+SETTLE = """DELETE FROM unsettled WHERE conversation = :conversation
+    AND (SELECT {} FROM entries WHERE id = entry)"""
+# The person has written in the conversation.
+SETTLE_BY_PROMPT = SETTLE.format("kind = 'blocked'")
+# Any entry follows an intent, and a `done` also answers a block that names the same step.
+SETTLE_BY_ENTRY = SETTLE.format(
+    "kind = 'intent' OR (:kind = 'done' AND casefold(step) = casefold(:step))"
+)
+
+# The entries that the rule need be asked about. Indexes find these, however long the history.
+MAY_BE_WAITING = f"""
+    SELECT id AS candidate FROM visits CROSS JOIN entries INDEXED BY blocked_by_project
+        ON entries.project = visits.project AND kind = 'blocked' AND id > seen_id
+        WHERE :project IN ('', visits.project)
+    UNION SELECT last_entry FROM sessions WHERE state = 'asking'
+    UNION SELECT entry FROM sessions CROSS JOIN unsettled ON conversation = sessions.id
+        WHERE state IN ('running', 'asking', 'stopped') AND heard_ms > :now - {SILENCE}"""
+MAY_BE_OPEN = f"""{MAY_BE_WAITING}
+    UNION SELECT entry FROM visits CROSS JOIN unsettled
+        ON unsettled.project = visits.project AND entry > seen_id
+        WHERE :project IN ('', visits.project)"""
+
+
+# === Journal: the SQLite file, and the SQL that reads and writes it. =============================
 
 APPLICATION_ID = 0x50524F47  # "PROG"
 FORMAT = 1
-LOCK_WAIT = 20.0
+LOCK_WAIT = 20.0  # Seconds.
 MAX_ID = 2**63 - 1
 EVERYONE = ""  # The agent's name in the row of the global switch.
+EVERYWHERE = ""  # In place of a project.
+ANNOUNCEMENT_LIFE = 5 * MINUTE
 
-SCHEMA = (
-    """CREATE TABLE entries(
-        id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL, created_ms INTEGER NOT NULL,
-        kind TEXT NOT NULL, text TEXT NOT NULL, step TEXT, agent TEXT, worktree TEXT)""",
-    "CREATE INDEX entries_by_project ON entries(project)",
-    "CREATE INDEX blocked_by_project ON entries(project) WHERE kind = 'blocked'",
-    "CREATE INDEX entries_by_agent ON entries(agent)",
-    """CREATE TRIGGER entries_are_final BEFORE UPDATE ON entries BEGIN
-        SELECT RAISE(ABORT, 'an entry cannot be changed, only deleted'); END""",
-    # The last visit, and a tally of the entries after it. Like an index, the tally is the
-    # database's own work, and it keeps the bell instant in a project that nobody visits.
-    """CREATE TABLE visits(
-        project TEXT PRIMARY KEY, seen_id INTEGER NOT NULL DEFAULT 0, visited_ms INTEGER,
-        unread INTEGER NOT NULL, unread_blocked INTEGER NOT NULL) WITHOUT ROWID""",
-    """CREATE TRIGGER tally_arrival AFTER INSERT ON entries BEGIN
-        INSERT INTO visits(project, unread, unread_blocked)
-        VALUES (new.project, 1, new.kind = 'blocked') ON CONFLICT(project) DO UPDATE
-        SET unread = unread + 1, unread_blocked = unread_blocked + excluded.unread_blocked; END""",
-    """CREATE TRIGGER tally_deletion AFTER DELETE ON entries BEGIN
-        UPDATE visits
-        SET unread = unread - 1, unread_blocked = unread_blocked - (old.kind = 'blocked')
-        WHERE project = old.project AND seen_id < old.id; END""",
-    "CREATE TABLE journal(created_ms INTEGER NOT NULL)",
-    # Nothing that an agent said before its `since_ms`, or before everyone's, is filed.
-    """CREATE TABLE switches(
-        agent TEXT PRIMARY KEY, off INTEGER NOT NULL, since_ms INTEGER NOT NULL) WITHOUT ROWID""",
-    # What the hooks remember. None of it holds an agent's words.
-    """CREATE TABLE conversations(
-        id TEXT PRIMARY KEY, project TEXT NOT NULL, worktree TEXT NOT NULL) WITHOUT ROWID""",
-    """CREATE TABLE bookmarks(
-        transcript TEXT PRIMARY KEY, position INTEGER NOT NULL, checksum INTEGER NOT NULL)
-        WITHOUT ROWID""",
-    "CREATE TABLE filed(marker TEXT PRIMARY KEY) WITHOUT ROWID",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
+# Migrations are only ever added. Each is known by a table that it makes, and `user_version`
+# stays as it is, so that a server of the release before can go on writing.
+MIGRATIONS = {
+    "entries": (
+        """CREATE TABLE entries(
+            id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL,
+            created_ms INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL,
+            step TEXT, agent TEXT, worktree TEXT)""",
+        "CREATE INDEX entries_by_project ON entries(project)",
+        "CREATE INDEX blocked_by_project ON entries(project) WHERE kind = 'blocked'",
+        "CREATE INDEX entries_by_agent ON entries(agent)",
+        """CREATE TRIGGER entries_are_final BEFORE UPDATE ON entries BEGIN
+            SELECT RAISE(ABORT, 'an entry cannot be changed, only deleted'); END""",
+        # The last visit, and a tally of the entries after it. Like an index, the tally is the
+        # database's own work, and it keeps the counts instant in a project that nobody visits.
+        """CREATE TABLE visits(
+            project TEXT PRIMARY KEY, seen_id INTEGER NOT NULL DEFAULT 0, visited_ms INTEGER,
+            unread INTEGER NOT NULL, unread_blocked INTEGER NOT NULL) WITHOUT ROWID""",
+        """CREATE TRIGGER tally_arrival AFTER INSERT ON entries BEGIN
+            INSERT INTO visits(project, unread, unread_blocked)
+            VALUES (new.project, 1, new.kind = 'blocked') ON CONFLICT(project) DO UPDATE
+            SET unread = unread + 1, unread_blocked = unread_blocked + excluded.unread_blocked;
+            END""",
+        """CREATE TRIGGER tally_deletion AFTER DELETE ON entries BEGIN
+            UPDATE visits
+            SET unread = unread - 1, unread_blocked = unread_blocked - (old.kind = 'blocked')
+            WHERE project = old.project AND seen_id < old.id; END""",
+        "CREATE TABLE journal(created_ms INTEGER NOT NULL)",
+        "INSERT INTO journal VALUES (:now)",
+        # Nothing that an agent said before its `since_ms`, or before everyone's, is filed.
+        """CREATE TABLE switches(
+            agent TEXT PRIMARY KEY, off INTEGER NOT NULL, since_ms INTEGER NOT NULL)
+            WITHOUT ROWID""",
+        "INSERT INTO switches VALUES ('', 0, :now)",
+        # Only release 1.0 uses this one, but it is part of the format.
+        """CREATE TABLE conversations(
+            id TEXT PRIMARY KEY, project TEXT NOT NULL, worktree TEXT NOT NULL) WITHOUT ROWID""",
+        """CREATE TABLE bookmarks(
+            transcript TEXT PRIMARY KEY, position INTEGER NOT NULL, checksum INTEGER NOT NULL)
+            WITHOUT ROWID""",
+        "CREATE TABLE filed(marker TEXT PRIMARY KEY) WITHOUT ROWID",
+        f"PRAGMA application_id = {APPLICATION_ID}",
+        f"PRAGMA user_version = {FORMAT}",
+    ),
+    "sessions": (
+        """CREATE TABLE sessions(
+            id INTEGER PRIMARY KEY AUTOINCREMENT, agent, session, project, worktree, folder,
+            tmux, pane, state, state_ms, heard_ms, last_entry, entry_at_prompt,
+            UNIQUE(agent, session))""",
+        "CREATE INDEX sessions_by_state ON sessions(state, heard_ms)",
+        "CREATE INDEX empty_sessions ON sessions(heard_ms) WHERE last_entry = 0",
+        "CREATE TABLE origins(entry INTEGER PRIMARY KEY, conversation INTEGER)",
+        # Blocks that nobody has answered, and intents that no entry has followed.
+        "CREATE TABLE unsettled(entry INTEGER PRIMARY KEY, conversation INTEGER, project TEXT)",
+        "CREATE INDEX unsettled_by_conversation ON unsettled(conversation)",
+        "CREATE INDEX unsettled_by_project ON unsettled(project)",
+        # Whose the coming reports are. A claimed one stays, as a hook may announce a call twice.
+        """CREATE TABLE announcements(
+            agent, fingerprint, call, project, worktree, conversation, announced_ms, claimed)""",
+        """CREATE TABLE evidence(
+            agent TEXT PRIMARY KEY, wired DEFAULT 0, heard_ms DEFAULT 0, unannounced DEFAULT 0)
+            WITHOUT ROWID""",
+        # These name projects that have no entries, or may one day have none.
+        "DELETE FROM conversations",
+        "DELETE FROM bookmarks",
+        """DELETE FROM visits
+            WHERE NOT EXISTS (SELECT 1 FROM entries WHERE project = visits.project)""",
+    ),
+}
+# The casts keep a row that another program wrote, or that is damaged, from stopping a reader.
+ENTRY_COLUMNS = ", ".join(
+    [
+        "entries.id, ifnull(CAST(created_ms AS INTEGER), 0)",
+        *(
+            f"ifnull(CAST(entries.{column} AS TEXT), '')"
+            for column in ("project", "kind", "text", "step", "agent", "worktree")
+        ),
+        TAG,
+        f"ifnull(CAST({WAITING_SINCE} AS INTEGER), 0)",
+    ]
 )
-ENTRY_COLUMNS = "id, ifnull(CAST(created_ms AS INTEGER), 0), " + ", ".join(
-    f"ifnull(CAST({column} AS TEXT), '')"
-    for column in ("kind", "text", "step", "agent", "worktree")
-)
-SEARCHED = "casefold(printf('%s %s %s %s', text, step, agent, worktree))"
+SEARCHED = "casefold(printf('%s %s %s %s %s', kind, text, step, entries.agent, entries.worktree))"
 
 
-class Filter:
+class Source(Record):
+    """Whose an entry is."""
+
+    agent: str
+    project: Project
+    conversation: int | None = None
+
+
+class Filter(Record):
     """Which entries: those of one project, perhaps only blocked ones, or ones with some words."""
 
-    def __init__(self, project: str, blocked: bool = False, search: str = "") -> None:
-        self.project = project
-        self.blocked = blocked
-        self.words = search.casefold().split()
+    project: str
+    blocked: bool = False
+    words: Sequence[str] = ()
 
 
-class Summary:
+class Summary(Record):
     """Where a project stands. Entries with an id up to `seen_id` lie below the divider."""
 
-    def __init__(self, project: str, row: Sequence[Any] = (0, None, 0, 0, 0, 0)) -> None:
-        self.project = project
-        self.seen_id: int = row[0]
-        self.visited_ms: int | None = row[1]
-        self.new: int = row[2]
-        self.new_blocked: int = row[3]
-        self.newest_id: int = row[4]
-        self.newest_ms: int = row[5]
+    project: str
+    seen_id: int = 0
+    visited_ms: int | None = None
+    new: int = 0
+    new_blocked: int = 0
+    newest_id: int = 0
+    newest_ms: int = 0
 
 
-def find_home(given: str | None) -> str:
-    if given:
-        return os.path.abspath(os.path.expanduser(given))
-    return folder_from("PROGRESS_HOME") or os.path.join(config_folder(), "progress")
+class Evidence(Record):
+    """What is known of an agent's wiring without a look at its files."""
+
+    wired: bool = False  # By `setup`.
+    heard_ms: int = 0
+    unannounced: bool = False  # No hook announced its latest report.
 
 
-def config_folder() -> str:
-    return folder_from("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+class Bookmark(Record):
+    """How far a transcript has been read, with a checksum of what led up to that."""
+
+    position: int = 0
+    checksum: int = 0
 
 
-def folder_from(variable: str) -> str:
-    folder = os.environ.get(variable, "")
-    return os.path.normpath(folder) if os.path.isabs(folder) else ""
+class Stamp(Record):
+    """It differs once a file has been changed or replaced."""
+
+    inode: int
+    size: int
+    changed_ns: int
 
 
-def make_folder(folder: str) -> None:
-    """Like `os.makedirs`, which would give the private mode to the last folder only."""
-    if not os.path.exists(folder):
-        make_folder(os.path.dirname(folder))
-        with suppress(FileExistsError):
-            os.mkdir(folder, 0o700)
+def stamp_of(path: str) -> Stamp | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return Stamp(inode=status.st_ino, size=status.st_size, changed_ns=status.st_ctime_ns)
+
+
+@contextmanager
+def suspension_put_off() -> Iterator[None]:
+    """Let Ctrl-Z take effect only after the block. A stopped process keeps its locks."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 class Database:
@@ -424,113 +801,88 @@ class Database:
         self.path = path
         self.wait = wait
         self.connection: sqlite3.Connection | None = None
-        self.last_stamp: tuple[int, int] | None = None
+        self.stamp: Stamp | None = None  # The file as the last transaction left it.
+
+    def run(self, sql: str, **values: object) -> list[sqlite3.Row]:
+        """Run a statement in the open transaction, or else in one that only reads."""
+        if self.connection and self.connection.in_transaction:
+            return self.connection.execute(sql, {"now": now_ms(), **values}).fetchall()
+        with self.transaction(write=False):
+            return self.run(sql, **values)
+
+    def value(self, sql: str, **values: object) -> Any:
+        """Return the first column of the first row, or None."""
+        return next((first for first, *_ in self.run(sql, **values)), None)
 
     @contextmanager
-    def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """Hold the lock for the block. Reading a journal that is not there finds an empty one."""
-        with self.explaining_errors():
-            db = self.begin(write)
-            yield db
-            db.execute("COMMIT")
-            if db is not self.connection:
-                db.close()
-            elif write:
-                self.note_own_write()
-
-    @contextmanager
-    def explaining_errors(self) -> Iterator[None]:
-        try:
+    def transaction(self, write: bool) -> Iterator[None]:
+        """Hold the lock for the block, or go on in the transaction that holds it already."""
+        if self.connection and self.connection.in_transaction:
             yield
-        except BaseException as error:
-            self.close()  # This rolls back, and the next use starts afresh.
-            if isinstance(error, (sqlite3.Error, OSError, UnicodeDecodeError)):
-                raise ProgressError(self.explain(error)) from None
-            raise
+            return
+        with self.connected(create=write) as connection:
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            self.migrate(write)
+            yield
+            connection.execute("COMMIT" if write else "ROLLBACK")
 
-    def begin(self, write: bool) -> sqlite3.Connection:
-        stamp = self.stamp()
-        if not self.is_same_file(stamp):
-            self.close()
-        elif self.connection and stamp != self.last_stamp:
-            # SQLite may not notice a backup copied over the file, and trust its cached pages.
-            self.connection.execute("PRAGMA shrink_memory")
-        if write and not stamp:
-            make_folder(os.path.dirname(self.path))
-            with suppress(FileExistsError):
-                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-            stamp = self.stamp()
-        self.last_stamp = stamp
-        if stamp or write:
-            db = self.connection = self.connection or self.connect()
-            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            if not self.is_blank(db):
-                return db
-            if write:
-                return self.create_tables(db, now_ms())
-            self.close()
-        db = self.open(":memory:")
-        db.execute("BEGIN")
-        return self.create_tables(db, 0)
+    @contextmanager
+    def connected(self, create: bool) -> Iterator[sqlite3.Connection]:
+        with suspension_put_off():
+            try:
+                if create and not os.path.exists(self.path):
+                    make_private_file(self.path)
+                # SQLite notices other writers, but not a file put in this one's place.
+                stamp = stamp_of(self.path)
+                if stamp != self.stamp:
+                    self.close()
+                self.connection = self.connection or self.connect(exists=bool(stamp))
+                yield self.connection
+                self.stamp = stamp_of(self.path) if create else stamp
+            except BaseException as error:
+                self.close()  # This rolls back, and the next use starts afresh.
+                if isinstance(error, (sqlite3.Error, OSError, UnicodeDecodeError)):
+                    raise ProgressError(self.explain(error)) from None
+                raise
 
-    def note_own_write(self) -> None:
-        stamp = self.stamp()
-        if not self.is_same_file(stamp):
-            raise ProgressError(f"the journal {self.path} was replaced just now; try again")
-        self.last_stamp = stamp
-
-    def is_same_file(self, stamp: tuple[int, int] | None) -> bool:
-        return bool(stamp and self.last_stamp and stamp[0] == self.last_stamp[0])
-
-    def stamp(self) -> tuple[int, int] | None:
-        """Return the file's inode and time of change, or None if there is no file."""
-        try:
-            status = os.stat(self.path)
-        except FileNotFoundError:
-            return None
-        return status.st_ino, status.st_ctime_ns
-
-    def connect(self) -> sqlite3.Connection:
+    def connect(self, exists: bool) -> sqlite3.Connection:
         # Readers too need `rw`, to roll back what a crashed writer left.
-        quoted = "".join(f"%{byte:02X}" for byte in os.fsencode(self.path))
-        db = self.connection = self.open(f"file:{quoted}?mode=rw")
-        db.executescript("PRAGMA synchronous=EXTRA; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON")
-        return db
-
-    def open(self, uri: str) -> sqlite3.Connection:
-        db = sqlite3.connect(
+        uri = f"file:%{os.fsencode(self.path).hex('%')}?mode=rw" if exists else ":memory:"
+        self.connection = connection = sqlite3.connect(
             uri, timeout=self.wait, isolation_level=None, uri=True, check_same_thread=False
         )
-        db.create_function("casefold", 1, str.casefold)  # SQLite's own lower() knows only ASCII.
-        return db
+        connection.row_factory = sqlite3.Row
+        # SQLite's own lower() knows only ASCII.
+        connection.create_function("casefold", 1, lambda text: text and text.casefold())
+        connection.executescript(
+            """PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON;
+            PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY"""
+        )
+        return connection
 
-    def is_blank(self, db: sqlite3.Connection) -> bool:
-        """Tell a new file from a journal of this format, and refuse anything else."""
-        (owner,) = db.execute("PRAGMA application_id").fetchone()
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        if (owner, version) == (APPLICATION_ID, FORMAT):
-            return False
+    def migrate(self, write: bool) -> None:
+        """Add the tables that the file lacks. A reader gets empty ones that go when it is done."""
+        owner, version = self.value("PRAGMA application_id"), self.value("PRAGMA user_version")
+        tables = {name for (name,) in self.run("SELECT tbl_name FROM sqlite_master")}
         if owner == APPLICATION_ID and version > FORMAT:
             raise ProgressError(
                 f"the journal {self.path} has format {version}, newer than this program's "
                 f"{FORMAT}; upgrade Progress"
             )
-        if owner or version or db.execute("SELECT 1 FROM sqlite_master").fetchall():
+        if (owner, version) != (APPLICATION_ID, FORMAT) and (owner or version or tables):
             raise ProgressError(f"{self.path} is not a Progress journal; move it, or give --home")
-        return True
-
-    @staticmethod
-    def create_tables(db: sqlite3.Connection, created_ms: int) -> sqlite3.Connection:
-        for statement in SCHEMA:
-            db.execute(statement)
-        db.execute("INSERT INTO journal VALUES (?)", (created_ms,))
-        db.execute("INSERT INTO switches VALUES (?, 0, ?)", (EVERYONE, created_ms))
-        return db
+        for table, statements in MIGRATIONS.items():
+            for statement in () if table in tables else statements:
+                if write:
+                    self.run(statement)
+                elif statement.startswith("CREATE"):
+                    self.run(statement.replace("CREATE TABLE", "CREATE TEMP TABLE"))
 
     def compact(self) -> None:
         """Rewrite the file: `secure_delete` misses the copies left when rows change page."""
-        with self.explaining_errors():
-            (self.connection or self.connect()).execute("VACUUM")
+        with self.connected(create=False) as connection:
+            connection.execute("PRAGMA temp_store = FILE")  # The copy may be large.
+            connection.execute("VACUUM")
 
     def close(self) -> None:
         if self.connection:
@@ -552,23 +904,390 @@ class Database:
         )
 
 
+def entry_from(row: sqlite3.Row) -> Entry:
+    entry_id, created_ms, project, kind, text, step, agent, worktree, tag, waiting_ms = row
+    return Entry(
+        id=entry_id,
+        project=project,
+        created_ms=created_ms,
+        kind=harmless(kind),
+        text=harmless(text),
+        step=harmless(step),
+        agent=harmless(agent),
+        worktree=harmless(worktree),
+        tag=tag,
+        waiting_ms=waiting_ms,
+    )
+
+
+class Entries:
+    """The entries, and the visits that divide them."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.run = database.run
+
+    def append(self, words: Words, source: Source, created_ms: int) -> int:
+        row = {
+            "project": source.project.path,
+            "created_ms": created_ms,
+            "kind": words.kind,
+            "text": words.text,
+            "step": words.step or None,
+            "agent": source.agent,
+            "worktree": source.project.worktree or None,
+            "conversation": source.conversation,
+        }
+        with self.database.transaction(write=True):
+            self.run(
+                """INSERT INTO entries VALUES (
+                    NULL, :project, :created_ms, :kind, :text, :step, :agent, :worktree)""",
+                **row,
+            )
+            row["entry"] = entry_id = int(self.database.value("SELECT last_insert_rowid()"))
+            if source.conversation:
+                self.run(SETTLE_BY_ENTRY, **row)
+                self.run("INSERT INTO origins VALUES (:entry, :conversation)", **row)
+                self.run("UPDATE sessions SET last_entry = :entry WHERE id = :conversation", **row)
+            if source.conversation and words.kind != "done":
+                self.run("INSERT INTO unsettled VALUES (:entry, :conversation, :project)", **row)
+        return entry_id
+
+    def page(
+        self, which: Filter, after: int, upto: int, limit: int, oldest: bool = False
+    ) -> list[Entry]:
+        """Return the newest entries with `after < id <= upto`, or the oldest, in that order."""
+        rows = self.select(
+            f"""SELECT {ENTRY_COLUMNS} FROM {self.index(which)} {TAG_FACTS}
+            WHERE entries.project = :project AND entries.id > :after AND entries.id <= :upto
+            AND {self.test(which)} ORDER BY entries.id {"ASC" if oldest else "DESC"}
+            LIMIT :limit""",
+            which,
+            after=after,
+            upto=upto,
+            limit=limit,
+        )
+        return [entry_from(row) for row in rows]
+
+    def count(self, which: Filter, after: int, upto: int = MAX_ID) -> int:
+        sql = f"""SELECT count(*) AS total FROM {self.index(which)}
+            WHERE project = :project AND id > :after AND id <= :upto AND {self.test(which)}"""
+        (row,) = self.select(sql, which, after=after, upto=upto)
+        return int(row["total"])
+
+    def again(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Return those of these entries that are still there, with the tags they have now."""
+        sql = f"SELECT {ENTRY_COLUMNS} FROM entries {TAG_FACTS} WHERE entries.id = :id"
+        with self.database.transaction(write=False):
+            return [entry_from(row) for entry in entries for row in self.run(sql, id=entry.id)]
+
+    def still_open(self, which: Filter) -> list[Entry]:
+        """Return the open entries, newest first. The project may be EVERYWHERE."""
+        sql = f"""SELECT {ENTRY_COLUMNS} FROM ({MAY_BE_OPEN})
+            CROSS JOIN entries ON entries.id = candidate {TAG_FACTS}
+            WHERE :project IN ('', entries.project) AND {self.test(which)} AND {TAG} != ''
+            ORDER BY candidate DESC"""
+        return [entry_from(row) for row in self.select(sql, which)]
+
+    def waiting(self, project: str) -> dict[str, int]:
+        """Count the waiting entries of one project, or of each."""
+        sql = f"""SELECT entries.project, count(*) FROM ({MAY_BE_WAITING})
+            CROSS JOIN entries ON entries.id = candidate {TAG_FACTS}
+            WHERE :project IN ('', entries.project) AND {TAG} = 'waiting' GROUP BY 1"""
+        return {path: count for path, count in self.run(sql, project=project)}
+
+    @staticmethod
+    def index(which: Filter) -> str:
+        return f"entries INDEXED BY {'blocked' if which.blocked else 'entries'}_by_project"
+
+    @staticmethod
+    def test(which: Filter) -> str:
+        tests = [f"instr({SEARCHED}, :word{number})" for number in range(len(which.words))]
+        if which.blocked:
+            tests.append("kind = 'blocked'")
+        return " AND ".join(tests) or "1"
+
+    def select(self, sql: str, which: Filter, **values: object) -> list[sqlite3.Row]:
+        words = {f"word{number}": word for number, word in enumerate(which.words)}
+        return self.run(sql, project=which.project, **words, **values)
+
+    def summaries(self, project: str) -> list[Summary]:
+        """Return where one project stands, or each, latest first, if it has entries."""
+        # An intent that was filed late has an earlier time than the entries just before it.
+        latest = "FROM entries WHERE project = visits.project ORDER BY id DESC LIMIT"
+        rows = self.run(
+            f"""SELECT CAST(project AS TEXT) AS project, seen_id + 0 AS seen_id,
+                visited_ms + 0 AS visited_ms, unread + 0 AS new, unread_blocked + 0 AS new_blocked,
+                (SELECT id {latest} 1) AS newest_id,
+                (SELECT max(created_ms + 0) FROM (SELECT created_ms {latest} 20)) AS newest_ms
+            FROM visits WHERE :project IN ('', visits.project) AND newest_id
+            ORDER BY newest_ms DESC, newest_id DESC""",
+            project=project,
+        )
+        return [Summary(**dict(row)) for row in rows]
+
+    def summary(self, project: str) -> Summary:
+        return next(iter(self.summaries(project)), Summary(project=project))
+
+    def end_visit(self, project: str, seen_id: int) -> None:
+        """Move the divider up to just above this entry. It never moves back."""
+        with self.database.transaction(write=True):
+            self.run(
+                """UPDATE visits SET visited_ms = :now, seen_id = max(seen_id, min(:seen_id,
+                    (SELECT seq FROM sqlite_sequence WHERE name = 'entries')))
+                WHERE project = :project""",
+                seen_id=seen_id,
+                project=project,
+            )
+            self.run(
+                """UPDATE visits SET (unread, unread_blocked) = (
+                    SELECT count(*), total(kind = 'blocked') FROM entries
+                    WHERE project = visits.project AND id > seen_id) WHERE project = :project""",
+                project=project,
+            )
+
+    def latest_by_agent(self) -> dict[str, int]:
+        """Return the time of each agent's last entry."""
+        # This steps through the index from name to name, where GROUP BY would read all of it.
+        rows = self.run(
+            """WITH RECURSIVE names(name) AS (
+                SELECT min(agent) FROM entries UNION ALL
+                SELECT (SELECT min(agent) FROM entries WHERE agent > name) FROM names
+                WHERE name IS NOT NULL)
+            SELECT CAST(name AS TEXT), CAST(created_ms AS INTEGER) FROM names CROSS JOIN entries
+            ON id = (SELECT max(id) FROM entries WHERE agent = name)"""
+        )
+        return {harmless(agent): created_ms for agent, created_ms in rows}
+
+
+class Conversations:
+    """What the hooks remember. None of it holds an agent's words, or the person's."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.run = database.run
+
+    def find(self, agent: str, session: str) -> Conversation | None:
+        sql = "SELECT * FROM sessions WHERE agent = :agent AND session = :session"
+        rows = self.run(sql, agent=agent, session=session)
+        return next((Conversation(**dict(row)) for row in rows), None)
+
+    def of_entry(self, entry: Entry) -> Conversation | None:
+        sql = "SELECT sessions.* FROM origins JOIN sessions ON id = conversation WHERE entry = :id"
+        return next((Conversation(**dict(row)) for row in self.run(sql, id=entry.id)), None)
+
+    def save(self, conversation: Conversation) -> None:
+        fields = vars(conversation)
+        columns, values = ", ".join(fields), ", ".join(f":{name}" for name in fields)
+        self.run(f"INSERT OR REPLACE INTO sessions({columns}) VALUES ({values})", **fields)
+
+    def note_answer(self, conversation: Conversation) -> None:
+        self.run(SETTLE_BY_PROMPT, conversation=conversation.id)
+
+    def end_all(self, agent: str) -> None:
+        """End an agent's conversations, or EVERYONE's."""
+        self.run(
+            """UPDATE sessions SET state = 'ended', state_ms = :now
+            WHERE state IN ('running', 'asking', 'stopped') AND :agent IN ('', agent)""",
+            agent=agent,
+        )
+        self.run("DELETE FROM announcements WHERE :agent IN ('', agent)", agent=agent)
+        self.forget_what_is_over()
+
+    def forget_what_is_over(self) -> None:
+        self.run(
+            f"""DELETE FROM sessions INDEXED BY empty_sessions
+            WHERE last_entry = 0 AND (state = 'ended' OR heard_ms <= :now - {SILENCE})"""
+        )
+        self.run(
+            f"""DELETE FROM announcements WHERE abs(:now - announced_ms) > {ANNOUNCEMENT_LIFE}
+            OR conversation AND NOT EXISTS (SELECT 1 FROM sessions WHERE id = conversation)"""
+        )
+
+    def announce(self, source: Source, report: int, call: int | None) -> None:
+        """Say whose the report with this fingerprint is. An agent may give no id for the call."""
+        self.run(
+            """INSERT INTO announcements
+            SELECT :agent, :report, :call, :project, :worktree, :conversation, :now, 0
+            WHERE NOT EXISTS (SELECT 1 FROM announcements
+                WHERE call = :call AND fingerprint = :report AND conversation IS :conversation)""",
+            agent=source.agent,
+            report=report,
+            call=call,
+            project=source.project.path,
+            worktree=source.project.worktree,
+            conversation=source.conversation,
+        )
+
+    def claim(self, agent: str, report: int) -> Source | None:
+        """Use up the latest announcement of this report. An earlier one may be of a denied call."""
+        rows = self.run(
+            f"""SELECT rowid, project, worktree, conversation FROM announcements
+            WHERE agent = :agent AND fingerprint = :report AND NOT claimed
+            AND abs(:now - announced_ms) <= {ANNOUNCEMENT_LIFE} ORDER BY rowid DESC LIMIT 1""",
+            agent=agent,
+            report=report,
+        )
+        for rowid, path, worktree, conversation in rows:
+            self.run("UPDATE announcements SET claimed = 1 WHERE rowid = :rowid", rowid=rowid)
+            project = Project(path=path, worktree=worktree)
+            return Source(agent=agent, project=project, conversation=conversation)
+        return None
+
+    # A transcript's path spells out its project and its session, so only a checksum is kept.
+
+    def bookmark(self, transcript: str) -> Bookmark:
+        sql = "SELECT position, checksum FROM bookmarks WHERE transcript = :name"
+        rows = self.run(sql, name=str(crc32(transcript.encode())))
+        return next((Bookmark(**dict(row)) for row in rows), Bookmark())
+
+    def move_bookmark(self, transcript: str, bookmark: Bookmark) -> None:
+        self.run(
+            "INSERT OR REPLACE INTO bookmarks VALUES (:name, :position, :checksum)",
+            name=str(crc32(transcript.encode())),
+            position=bookmark.position,
+            checksum=bookmark.checksum,
+        )
+
+    # A marker's key is its agent, its message and its place in that. All of a message's markers
+    # are filed together, so the first speaks for the rest, even if a later parser finds more.
+
+    def is_filed(self, agent: str, message_id: object) -> bool:
+        marker = json.dumps([agent, message_id, 0])
+        return bool(self.run("SELECT 1 FROM filed WHERE marker = :marker", marker=marker))
+
+    def note_filed(self, agent: str, message_id: object, number: int) -> None:
+        marker = json.dumps([agent, message_id, number])
+        self.run("INSERT OR IGNORE INTO filed VALUES (:marker)", marker=marker)
+
+
+class Switches:
+    """Whether each agent is collected from, since when, and what is known of its wiring."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.run = database.run
+
+    def off(self) -> set[str]:
+        """Return the agents that are off, among whom may be EVERYONE."""
+        return {agent for (agent,) in self.run("SELECT agent FROM switches WHERE off")}
+
+    def is_on(self, agent: str) -> bool:
+        return self.off().isdisjoint((EVERYONE, agent))
+
+    def since_ms(self, agent: str) -> int:
+        """Return the time from which this agent's words count."""
+        sql = "SELECT ifnull(max(since_ms), :now) FROM switches WHERE agent IN ('', :agent)"
+        return int(self.database.value(sql, agent=agent))
+
+    def turn(self, agent: str, off: bool) -> None:
+        self.run(
+            """INSERT INTO switches VALUES (:agent, :off, 0) ON CONFLICT(agent) DO UPDATE
+            SET off = :off, since_ms = :now WHERE off != :off""",
+            agent=agent,
+            off=off,
+        )
+
+    def forget(self, agent: str) -> None:
+        self.run("DELETE FROM switches WHERE agent = :agent", agent=agent)
+
+    def start_afresh(self, agent: str) -> None:
+        """Rule out what this agent has said until now, and leave its switch as it is."""
+        self.run(
+            """INSERT INTO switches VALUES (:agent, 0, :now)
+            ON CONFLICT(agent) DO UPDATE SET since_ms = :now""",
+            agent=agent,
+        )
+
+    def mend_clock(self) -> None:
+        """Bring back a time that a fast clock wrote. It cannot be after the file's last change."""
+        changed_ms = int(os.path.getmtime(self.database.path) * 1000)
+        sql = "UPDATE switches SET since_ms = min(:changed_ms, :now) WHERE since_ms > :now"
+        self.run(sql, changed_ms=changed_ms)
+
+    def evidence(self, agent: str) -> Evidence:
+        sql = "SELECT wired, heard_ms, unannounced FROM evidence WHERE agent = :agent"
+        return next((Evidence(**dict(row)) for row in self.run(sql, agent=agent)), Evidence())
+
+    def note(self, agent: str, **evidence: int) -> None:
+        for column, value in evidence.items():
+            self.run(
+                f"""INSERT INTO evidence(agent, {column}) VALUES (:agent, :value) ON CONFLICT(agent)
+                DO UPDATE SET {column} = :value WHERE {column} != :value""",
+                agent=agent,
+                value=value,
+            )
+
+
 class Journal:
-    """What Progress stores. Each method is one short transaction, so no caller holds a lock."""
+    """What Progress stores. A read takes the lock for one statement, and a change `writing`."""
 
     def __init__(self, home: str, wait: float = LOCK_WAIT) -> None:
         self.home = home
         self.path = os.path.join(home, "progress.sqlite3")
         self.database = Database(self.path, wait)
+        self.entries = Entries(self.database)
+        self.conversations = Conversations(self.database)
+        self.switches = Switches(self.database)
 
-    def query(self, sql: str, *values: object) -> list[Any]:
-        with self.database.transaction() as db:
-            return db.execute(sql, values).fetchall()
+    def close(self) -> None:
+        self.database.close()
 
-    def revision(self) -> tuple[object, object]:
-        """Return which journal this is, and a value that differs once its content has changed."""
-        rows = self.query("SELECT * FROM journal, pragma_data_version")
-        inode, changed = self.database.last_stamp or (0, 0)
-        return (inode, [row[0] for row in rows]), (changed, rows)
+    def reading(self) -> AbstractContextManager[None]:
+        return self.database.transaction(write=False)
+
+    def writing(self) -> AbstractContextManager[None]:
+        return self.database.transaction(write=True)
+
+    def identity(self) -> object:
+        """Return what tells this journal from one put in its place."""
+        created_ms = self.database.value("SELECT created_ms FROM journal")
+        return created_ms, self.database.stamp and self.database.stamp.inode
+
+    def revision(self) -> object:
+        """Return a value that differs once the content has changed."""
+        return self.database.value("PRAGMA data_version"), self.database.stamp
+
+    def report(self, words: Words, source: Source) -> str:
+        """Store a report and return its receipt."""
+        with self.writing():
+            if not self.switches.is_on(source.agent):
+                who = "all agents" if EVERYONE in self.switches.off() else source.agent
+                raise ProgressError(
+                    f"the user has switched Progress off for {who}, so nothing was recorded. "
+                    "Do not retry; go on with the work"
+                )
+            return json.dumps({"id": self.entries.append(words, source, now_ms())})
+
+    def delete(self, project: str, ids: Iterable[int]) -> None:
+        """Delete all of these entries for good, or none."""
+        run = self.database.run
+        with self.database.transaction(write=os.path.exists(self.path)):
+            for entry_id in ids:
+                sql = "SELECT 1 FROM entries WHERE id = :id AND project = :project"
+                if entry_id > MAX_ID or not run(sql, id=entry_id, project=project):
+                    raise ProgressError(
+                        f"{project} has no entry {entry_id}, so nothing was deleted; "
+                        "`progress list` shows the ids"
+                    )
+                run("DELETE FROM entries WHERE id = :id", id=entry_id)
+                run("DELETE FROM origins WHERE entry = :id", id=entry_id)
+                run("DELETE FROM unsettled WHERE entry = :id", id=entry_id)
+            if not self.entries.summaries(project):
+                for table in ("visits", "sessions", "unsettled", "announcements"):
+                    run(f"DELETE FROM {table} WHERE project = :project", project=project)
+            run(
+                """UPDATE sessions SET last_entry = 0
+                WHERE NOT EXISTS (SELECT 1 FROM origins WHERE entry = last_entry)
+                AND last_entry AND id NOT IN (SELECT conversation FROM origins)"""
+            )
+            self.conversations.forget_what_is_over()
+        try:
+            self.database.compact()
+        except ProgressError as error:
+            raise ProgressError(
+                f"deleted, but traces may stay until the next delete: {error}"
+            ) from None
 
     def check_writable(self) -> None:
         for path in (self.home, self.path):
@@ -577,190 +1296,895 @@ class Journal:
                     f"{path} is read-only, so nothing is recorded; mend its permissions"
                 )
 
-    # --- Entries
 
-    def report(self, project: Project, agent: str, arguments: Json) -> str:
-        """Store a report and return its receipt."""
-        kind, text, step = check_report(arguments)
-        with self.database.transaction(write=True) as db:
-            if self._collecting_since(db, agent) is None:
-                raise ProgressError(
-                    f"the user has switched Progress off for {agent}, so nothing was recorded. "
-                    "Do not retry; go on with the work"
-                )
-            entry_id = self._append(db, project, agent, now_ms(), kind, text, step)
-        return json.dumps({"id": entry_id})
+# === Markers: finding `intent:` lines in an agent's words. No I/O. ===============================
+
+LIST_ITEM = r"(?:[-+*•◦]|\d{1,9}[.)])(?:[ \t]+|$)"  # `- ` or `12. `
+FENCE = rf"(?P<item>{LIST_ITEM}|[●⏺✦]\ufe0f? )?(?P<fence>`{{3,}}(?!.*`)|~{{3,}})"
+THINKING = r"(?i)<(think|thinking|thought|reasoning)>"
+# The keyword, as in `## **Intent:** Fix it`. `intent:x` and `intent://` are code.
+MARKER = r"""(?x) (?P<lead> [^A-Za-z]{0,24} ) (?i:intent) (?P<closed> [*_`>]{0,3} ) \s? [:：]
+    (?= [*_`<]{0,3} (?: \s | [^\x00-\x7f] | [A-Za-z]\S*\s\S ) ) (?P<rest> .* )"""
+# A step, as in `Fix it (Parser)`, `Fix it *(Parser)*.` or `修复（解析）`, but not in `parse(x)`.
+FINAL_LABEL = r"""(?x) (?: ^ | \ | (?<=[^\x00-\u2fff]) | (?=（) ) (?P<emphasis> [*_`]{0,3} )
+    [(（] (?P<step> (?: [^()（）] | \([^()]*\) )+ ) [)）] (?P=emphasis) [.。!]? (?:\ \#+)? $"""
+WRAPPED = r"(?P<sign>\*{1,3}|_{1,3}|`{1,3})(?P<inside>\S(?:.*\S)?)(?P=sign)(?P<stop>\.?)"
+# What a model copies from a template: `...`, `<what you are doing>`, `<step>`.
+PLACEHOLDER = r"""(?xi) [\W_]* | [<[{] (?: what | your | step | label | task | goal | text | area
+    | topic | intent | summary | descri\w+ | short | brief | one | an? ) \b [^<>]* []>}] \W*"""
+
+
+class MarkerParser:
+    """Reads one message, or one stream, in pieces that end where a line ends."""
+
+    def __init__(self) -> None:
+        self.block_end = ""  # The pattern that ends the code or reasoning which is being skipped.
+        self.in_list = False
+
+    def feed(self, lines: str) -> Iterator[Words]:
+        if "\x1b" in lines or "\x9b" in lines:
+            lines = without_escapes(lines)
+        for line in lines.split("\n"):
+            marker = self.read(last_drawn(line) if "\r" in line else line)
+            if marker:
+                yield marker
+
+    def read(self, line: str) -> Words | None:
+        if self.block_end:
+            end = re.search(self.block_end, line)
+            if not end:
+                return None
+            self.block_end, line = "", line[end.end() :]
+        content = line.lstrip(" \t")
+        if not content:
+            return None
+        indent = len(line[: -len(content)].expandtabs(4))
+        self.in_list = self.in_list and indent > 0
+        if content[0].isalpha() and content[0] not in "iI":
+            return None  # Most lines are plain prose, and `watch` may read millions.
+        if indent > 3 and not self.in_list:
+            return None  # Indented code.
+        return self.read_signs(content, indent)
+
+    def read_signs(self, content: str, indent: int) -> Words | None:
+        fence, thinking = re.match(FENCE, content), re.match(THINKING, content)
+        marker = None if self.in_list else marker_in(content)
+        if re.match(LIST_ITEM, content) and not marker:
+            self.in_list = True
+        if fence:
+            deepest, signs = indent + fence.start("fence") + 3, fence["fence"]
+            self.block_end = rf"^\s{{0,{deepest}}}{signs[0]}{{{len(signs)},}}\s*$"
+        elif thinking:
+            self.block_end = f"(?i)</{thinking[1]}>(?!.*</{thinking[1]}>)"
+            return self.read(content)
+        return marker
+
+
+def last_drawn(line: str) -> str:
+    """Of a line that was drawn several times, take the last marker or fence, or else the last."""
+    drafts = [draft for draft in reversed(line.split("\r")) if draft]
+    telling = (d for d in drafts if re.match(MARKER, d) or re.match(FENCE, d.lstrip()))
+    return next(telling, drafts[0] if drafts else "")
+
+
+def marker_in(line: str) -> Words | None:
+    found = re.match(MARKER, line)
+    if not found or not is_decoration(found["lead"]):
+        return None
+    # Emphasis that opens before the keyword closes on either side of the colon, or further on.
+    opening = re.sub(r"[^*_`<]", "", found["lead"])
+    closing = opening[::-1].replace("<", ">").removeprefix(found["closed"])
+    after_colon = os.path.commonprefix([closing, found["rest"]])
+    closing = closing.removeprefix(after_colon)
+    rest = clean(found["rest"].removeprefix(after_colon))
+    if closing and closing in rest:
+        inside, _, after = rest.rpartition(closing)
+        if after.strip(".。") and not re.fullmatch(FINAL_LABEL, after):
+            return None  # "`intent: x` is the line to write" only quotes one.
+        rest = inside + after
+    return split_marker(rest)
+
+
+def is_decoration(lead: str) -> bool:
+    """Say whether this is only a heading's signs, emphasis, bullets or emoji."""
+    import unicodedata
+
+    if re.match(r"\*\s", lead) or re.search("[\u2500-\u259f❯❝❞]", lead):
+        return False  # A list item, or how a full-screen program draws a quotation or a prompt.
+    symbols = ("So", "Sk", "Sm", "Mn", "Me", "Cf", "Cn")
+    return all(
+        sign in "#*_`<•·‣⁃ℹ"
+        or sign.isspace()
+        or (not sign.isascii() and unicodedata.category(sign) in symbols)
+        for sign in re.sub("\\d\ufe0f?\u20e3", "", lead)  # A keycap is a digit made an emoji.
+    )
+
+
+def split_marker(rest: str) -> Words | None:
+    text, step = unwrapped(rest), ""
+    label = re.compile(FINAL_LABEL).search(text, max(0, len(text) - 2 * MAX_LABEL))
+    if label and len(unwrapped(label["step"])) <= MAX_LABEL:
+        text, step = unwrapped(text[: label.start()]), unwrapped(label["step"])
+    if not text:
+        return None
+    text = redact(text)
+    if len(text) > MAX_TEXT:
+        text = text[: MAX_TEXT - 1] + "…"
+    return Words(kind="intent", text=text, step=redact(step))
+
+
+def unwrapped(text: str) -> str:
+    """Drop emphasis, backticks or angle brackets around the whole. A placeholder leaves ''."""
+    text = text.strip()
+    wrapped = re.fullmatch(WRAPPED, text)
+    if wrapped and wrapped["sign"] not in wrapped["inside"] and not re.fullmatch(r"__\w+__", text):
+        return unwrapped(wrapped["inside"] + wrapped["stop"])
+    if re.fullmatch(PLACEHOLDER, text):
+        return ""
+    bracketed = re.fullmatch(r"<([^<>]*)>(\.?)", text)
+    return unwrapped(bracketed[1] + bracketed[2]) if bracketed else text
+
+
+# === Settings files: adding our part to a file, and taking it out again. No I/O. =================
+
+SIGNATURE = "Written by `progress setup`; `progress setup --remove` takes it away."
+OLD_LOADER = "sys.pycache_prefix, __file__ = "  # Release 1.0 started Python with this.
+OUR_ARGUMENTS = r"\bhook\W+\w+\W+--home\b|\bserve\W+-C\W+--agent\b"
+NOT_OUR_SERVER = "another MCP server there is named progress"
+
+
+def is_ours(text: str) -> bool:
+    """Recognise a file, a hook or a server that a `setup` wrote, however its command is quoted."""
+    starts_progress = "/progress/run" in text or OLD_LOADER in text
+    return SIGNATURE in text or (starts_progress and bool(re.search(OUR_ARGUMENTS, text)))
+
+
+class OwnFile(Record):
+    """A file that is all ours.
+
+    Each kind of file has `wire` and `unwire`, from the old text and our part to the new text.
+    They raise ValueError for a file that they cannot change. An empty result means no file.
+    """
+
+    path: str
+    template: str
+
+    def wire(self, text: str, part: str) -> str:
+        if text.strip() and not is_ours(text):
+            raise ValueError("it is not the file that Progress writes")
+        return part
+
+    def unwire(self, text: str, part: str) -> str:
+        return "" if is_ours(text) else text
+
+
+JSON_STRING_OR_COMMENT = r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)'
+
+
+class JsonFile(Record):
+    """The person's JSON, into which go our `hooks`, our server, or a rule that allows our tool."""
+
+    path: str
+    template: str
+    keeps_places: bool = False  # A group of hooks must not move up when one of ours goes.
+    has_lock: bool = False  # Running agents rewrite it too, each holding the folder `PATH.lock`.
+
+    def wire(self, text: str, part: str) -> str:
+        settings, ours = parse_settings(text), json.loads(part)
+        if "hooks" in ours:
+            self.place_hooks(settings, ours["hooks"])
+        if "mcpServers" in ours:
+            server = member(member(settings, "mcpServers", dict), "progress", dict)
+            if server and not is_ours(json.dumps(server)):
+                raise ValueError(NOT_OUR_SERVER)
+            server.update(ours["mcpServers"]["progress"])
+        for rule in as_list(dig(ours, "permissions", "allow")):
+            allowed = member(member(settings, "permissions", dict), "allow", list)
+            if rule not in allowed:
+                allowed.append(rule)
+        return written_like(text, settings)
+
+    def unwire(self, text: str, part: str) -> str:
+        settings = parse_settings(text)
+        if is_ours(json.dumps(settings.get("hooks"))):
+            self.place_hooks(settings, {})
+            drop_if_empty(settings, "hooks")
+        if is_ours(json.dumps(dig(settings, "mcpServers", "progress"))):
+            del settings["mcpServers"]["progress"]
+            drop_if_empty(settings, "mcpServers")
+        for rule in as_list(dig(json.loads(part), "permissions", "allow")):
+            if rule in as_list(dig(settings, "permissions", "allow")):
+                settings["permissions"]["allow"].remove(rule)
+                drop_if_empty(settings["permissions"], "allow")
+                drop_if_empty(settings, "permissions")
+        return written_like(text, settings)
+
+    def place_hooks(self, settings: Json, wanted: Json) -> None:
+        hooks = member(settings, "hooks", dict)
+        for event in {**hooks, **wanted}:
+            if event in wanted or is_ours(json.dumps(hooks[event])):
+                hooks[event] = self.regrouped(member(hooks, event, list), wanted.get(event, []))
+                drop_if_empty(hooks, event)
+
+    def regrouped(self, groups: list[Any], wanted: list[Json]) -> list[Any]:
+        """Put the wanted groups where ours stood, and any that are left over at the end."""
+        result, waiting = [], list(wanted)
+        for place, group in enumerate(groups):
+            hooks = as_list(dig(group, "hooks"))
+            theirs = [hook for hook in hooks if not is_ours(json.dumps(hook))]
+            if theirs == hooks:
+                result.append(group)
+            elif theirs:
+                result.append({**group, "hooks": theirs})
+            elif waiting:
+                result.append(waiting.pop(0))
+            elif self.keeps_places and not all(is_ours(json.dumps(g)) for g in groups[place:]):
+                result.append({"hooks": []})
+        return result + waiting
+
+
+def without_comments(text: str) -> str:
+    return re.sub(JSON_STRING_OR_COMMENT, r"\1", text)
+
+
+def parse_settings(text: str) -> Json:
+    settings = json.loads(without_comments(text).lstrip("\ufeff").strip() or "{}")
+    if not isinstance(settings, dict):
+        raise ValueError("it is not a JSON object")
+    return settings
+
+
+def member(parent: Json, name: str, kind: type) -> Any:
+    """Return the object or the list of this name, which is made if need be."""
+    if parent.get(name) is None:
+        parent[name] = kind()
+    if not isinstance(parent[name], kind):
+        raise ValueError(f"{name} should be {'a list' if kind is list else 'an object'}")
+    return parent[name]
+
+
+def drop_if_empty(parent: Json, name: str) -> None:
+    if not parent[name]:
+        del parent[name]
+
+
+def written_like(old: str, settings: Json) -> str:
+    """Return settings with the indentation and the line ends of the old text."""
+    if settings == parse_settings(old):
+        return old
+    if without_comments(old) != old:
+        raise ValueError("it has comments, which an edit would lose")
+    if not settings:
+        return ""
+    indent = re.search(r"\n([ \t]+)\S", old)
+    new = json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii=False)
+    if old.endswith("\n") or not old:
+        new += "\n"
+    return new.replace("\n", "\r\n") if "\r\n" in old else new
+
+
+# A string of any of the four kinds, a comment, a line break, or any other sign.
+TOML_TOKEN = r'''(?x) """(?:[^"\\]|\\[\s\S]|""?(?!"))*"{3,5} | \'\'\'(?:[^']|''?(?!'))*'{3,5}
+    | "(?!"")(?:[^"\\\n]|\\.)*" | '(?!'')[^'\n]*' | \#[^\r\n]* | \r?\n | [\w-]+ | \S | \Z'''
+OUR_TABLE = ["mcp_servers", "progress"]
+
+
+class Statement(Record):
+    """A TOML header, assignment, comment or blank line, with the line break before it."""
+
+    code: str
+    comment: str  # With the space before it.
+    is_header: bool
+    table: list[str]
+    key: list[str]  # In full. A comment or a blank line has none.
+
+
+def split_toml(text: str) -> list[Statement]:
+    """Return statements that join up to the same text. Python 3.9 has no `tomllib`."""
+    statements: list[Statement] = []
+    table: list[str] = []
+    tokens: list[str] = []
+    start = end = depth = 0
+    for match in re.finditer(TOML_TOKEN, text):
+        token = match[0]
+        if token in ("'", '"') or (depth and not token):
+            line = text.count("\n", 0, end) + 1
+            raise ValueError(f"a string or a bracket near line {line} is never closed")
+        if token.strip("\r\n\ufeff") and not token.startswith("#"):
+            tokens.append(token)
+            depth += (token in "[{") - (token in "]}")
+            end = match.end()
+        elif not token or (token.endswith("\n") and not depth):
+            is_header = tokens[:1] == ["["]
+            named = tokens[: tokens.index("=")] if "=" in tokens else tokens
+            names = [name.strip("'\"") for name in named if name not in "[]."]
+            table = names if is_header else table
+            key = names if is_header or not names else table + names
+            code, comment = text[start:end], text[end : match.start()]
+            statements.append(
+                Statement(code=code, comment=comment, is_header=is_header, table=table, key=key)
+            )
+            tokens, start, end = [], match.start(), match.start()
+    return statements
+
+
+def join_toml(statements: Iterable[Statement]) -> str:
+    return "".join(statement.code + statement.comment for statement in statements)
+
+
+class TomlTable(Record):
+    """Our server's table in the person's TOML. Every other byte stays as it is."""
+
+    path: str
+    template: str
+
+    def wire(self, text: str, part: str) -> str:
+        newline = "\r\n" if "\r\n" in text else "\n"
+        statements = split_toml(text)
+        wanted = split_toml(newline + part.strip().replace("\n", newline))[1:]
+        self.check_room(statements)
+        keys = [statement.key for statement in statements]
+        if OUR_TABLE not in keys:
+            if not text:
+                return part
+            body = text.removesuffix(newline)
+            return body + newline + join_toml(wanted) + text[len(body) :]
+        missing = []
+        for line in wanted[1:]:
+            if line.key in keys:
+                place = keys.index(line.key)
+                statements[place] = replace(statements[place], code=line.code)
+            else:
+                missing.append(line)
+        after_header = keys.index(OUR_TABLE) + 1
+        return join_toml(statements[:after_header] + missing + statements[after_header:])
+
+    def check_room(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
+            is_inline = len(statement.table) < 2 and not statement.is_header
+            if is_inline and statement.key[:2] in (OUR_TABLE[:1], OUR_TABLE):
+                raise ValueError("its MCP servers are written inline, not as [mcp_servers.NAME]")
+        server = self.server(statements)
+        if re.search(r"(?m)^\s*(command|url)\b", server) and not is_ours(server):
+            raise ValueError(NOT_OUR_SERVER)
+
+    def unwire(self, text: str, part: str) -> str:
+        statements = split_toml(text)
+        if not is_ours(self.server(statements)):
+            return text
+        kept: list[Statement] = []
+        for statement in statements:
+            if statement.key[:2] != OUR_TABLE:
+                kept.append(statement)
+            elif statement.is_header and join_toml(kept[-1:]).isspace():
+                kept.pop()  # The blank line that `wire` put before the table.
+        was_first = statements[0].key == OUR_TABLE
+        return join_toml(kept).lstrip("\r\n") if was_first else join_toml(kept)
 
     @staticmethod
-    def _append(
-        db: sqlite3.Connection,
-        project: Project,
-        agent: str,
-        ms: int,
-        kind: str,
-        text: str,
-        step: str,
-    ) -> int | None:
-        row = (project.path, ms, kind, text, step or None, agent, project.worktree or None)
-        return db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+    def server(statements: Sequence[Statement]) -> str:
+        return "".join(each.code for each in statements if each.key[:2] == OUR_TABLE)
 
-    def entries(
-        self, which: Filter, after: int, upto: int, limit: int, oldest: bool = False
-    ) -> list[Entry]:
-        """Return the newest entries with `after < id <= upto`, or the oldest, in that order."""
-        order = "ASC" if oldest else "DESC"
-        sql = f"SELECT {ENTRY_COLUMNS} {self._matching(which)} ORDER BY id {order} LIMIT ?"
-        rows = self.query(sql, which.project, after, upto, *which.words, limit)
-        return [Entry(*row) for row in rows]
 
-    def count(self, which: Filter, after: int, upto: int = MAX_ID) -> int:
-        sql = f"SELECT count(*) {self._matching(which)}"
-        return int(self.query(sql, which.project, after, upto, *which.words)[0][0])
+if TYPE_CHECKING:
+    from typing import Union
 
-    @staticmethod
-    def _matching(which: Filter) -> str:
-        index = "blocked_by_project" if which.blocked else "entries_by_project"
-        return (
-            f"FROM entries INDEXED BY {index} WHERE project = ? AND id > ? AND id <= ?"
-            + " AND kind = 'blocked'" * which.blocked
-            + f" AND instr({SEARCHED}, ?)" * len(which.words)
-        )
+    SettingsFile = Union[OwnFile, JsonFile, TomlTable]
 
-    def still_there(self, ids: Sequence[int]) -> set[int]:
-        with self.database.transaction() as db:
-            sql = "SELECT 1 FROM entries WHERE id = ?"
-            return {entry_id for entry_id in ids if db.execute(sql, (entry_id,)).fetchall()}
 
-    def delete(self, project: str, ids: Iterable[int]) -> None:
-        """Delete all of these entries for good, or none."""
-        with self.database.transaction(write=os.path.exists(self.path)) as db:
-            for entry_id in ids:
-                sql = "DELETE FROM entries WHERE id = ? AND project = ?"
-                if entry_id > MAX_ID or not db.execute(sql, (entry_id, project)).rowcount:
-                    raise ProgressError(
-                        f"{project} has no entry {entry_id}, so nothing was deleted; "
-                        "`progress list` shows the ids"
-                    )
-        try:
-            self.database.compact()
-        except ProgressError as error:
-            raise ProgressError(
-                f"deleted, but traces may stay until the next delete: {error}"
-            ) from None
+# === Agents: all that differs between them, as data. Another one needs a record here, no more. ===
 
-    # --- Visits
+INSTRUCTION = (
+    "When you start a task that needs tools, open your reply with a plain line such as `intent: "
+    "Add retries to the uploader (Uploads)`, even if told to be brief; never write it in a reply "
+    "without a tool call. Before you end that task's turn, call the progress tool with done, or "
+    "with blocked if you need the user. Subagents do neither."
+)
 
-    def summaries(self, project: str | None = None) -> list[Summary]:
-        """Return each project that has entries, latest first, or just the one named."""
-        # An intent that was filed late has an earlier time than the entries just before it.
-        latest = "FROM entries WHERE project = visits.project ORDER BY id DESC LIMIT"
-        rows = self.query(
-            f"""SELECT CAST(project AS TEXT), seen_id + 0, visited_ms + 0, unread + 0,
-                unread_blocked + 0, (SELECT id {latest} 1) AS newest_id,
-                (SELECT max(created_ms + 0) FROM (SELECT created_ms {latest} 20)) AS newest_ms
-            FROM visits WHERE newest_id AND project {"= ?" if project else "IS NOT ?"}
-            ORDER BY newest_ms DESC, newest_id DESC""",
-            project,
-        )
-        return [Summary(row[0], row[1:]) for row in rows]
 
-    def summary(self, project: str) -> Summary:
-        return next(iter(self.summaries(project)), Summary(project))
+class Moment(Enum):
+    """What an event means. Every one also files the intents said so far."""
 
-    def end_visit(self, project: str, seen_id: int) -> None:
-        """Move the divider up to just above this entry. It never moves back."""
-        with self.database.transaction(write=True) as db:
-            db.execute(
-                """UPDATE visits SET visited_ms = ?, seen_id = max(seen_id, min(?,
-                    (SELECT seq FROM sqlite_sequence WHERE name = 'entries'))) WHERE project = ?""",
-                (now_ms(), seen_id, project),
-            )
-            db.execute(
-                """UPDATE visits SET (unread, unread_blocked) = (
-                    SELECT count(*), total(kind = 'blocked') FROM entries
-                    WHERE project = visits.project AND id > seen_id) WHERE project = ?""",
-                (project,),
-            )
+    PROMPT = "the person wrote"
+    TOOL = "a tool is about to run, or a dialog was answered"
+    REPORT = "our own tool is about to run"
+    ASK = "a dialog needs the person"
+    STOP = "the turn ended"
+    END = "the conversation ended"
+    NONE = "nothing more"
 
-    # --- Switches
 
-    def collecting_since(self, agent: str) -> int | None:
-        """Return the time from which this agent's words count, or None while it is off."""
-        with self.database.transaction() as db:
-            return self._collecting_since(db, agent)
+class Event(Record):
+    """What one of an agent's hook events means. Of those that fit a payload, the last decides."""
 
-    @staticmethod
-    def _collecting_since(db: sqlite3.Connection, agent: str) -> int | None:
-        sql = "SELECT max(off), max(since_ms) FROM switches WHERE agent IN (?, ?)"
-        off, since_ms = db.execute(sql, (EVERYONE, agent)).fetchone()
-        return None if off else since_ms or 0
+    name: str
+    moment: Moment
+    when: Mapping[str, str] = {}  # For each of these fields, a pattern that it matches in full.
+    matcher: str = ""  # A hook is registered for each name and matcher, as its first event says.
+    background: bool = False  # The agent does not wait for the hook.
+    lags: bool = False  # What was said before it may not be in the transcript yet.
+    approval: Json | None = None  # The answer that lets our tool run.
 
-    def switch(self, agent: str, off: bool) -> None:
-        with self.database.transaction(write=True) as db:
-            db.execute(
-                """INSERT INTO switches VALUES (?, ?, 0) ON CONFLICT(agent) DO UPDATE
-                SET off = excluded.off, since_ms = ? WHERE off != excluded.off""",
-                (agent, off, now_ms()),
-            )
 
-    def start_afresh(self, agent: str) -> None:
-        """Rule out what this agent has said until now, and leave its switch as it is."""
-        with self.database.transaction(write=True) as db:
-            db.execute(
-                """INSERT INTO switches VALUES (?, 0, ?)
-                ON CONFLICT(agent) DO UPDATE SET since_ms = excluded.since_ms""",
-                (agent, now_ms()),
-            )
+class Speech(Record):
+    """Where a record of a transcript holds the agent's own words. A dot goes one level down."""
 
-    def switched_off(self) -> set[str]:
-        return {agent for (agent,) in self.query("SELECT agent FROM switches WHERE off")}
+    when: Mapping[str, str]
+    text: str
+    blocks: Mapping[str, str] | None = None  # If the text is a list: the items that count.
+    id: Sequence[str] = ()  # What a copy of the record has too. Journals store this: keep it.
 
-    def agents(self) -> dict[str, Entry | None]:
-        """Return each agent that has a switch or an entry, with its last entry."""
-        switched = self.query("SELECT agent FROM switches WHERE agent != ?", EVERYONE)
-        # This steps through the index from name to name, where DISTINCT would read all of it.
-        rows = self.query(
-            f"""WITH RECURSIVE names(name) AS (
-                SELECT min(agent) FROM entries UNION ALL
-                SELECT (SELECT min(agent) FROM entries WHERE agent > name) FROM names
-                WHERE name IS NOT NULL)
-            SELECT {ENTRY_COLUMNS} FROM names CROSS JOIN entries
-            ON id = (SELECT max(id) FROM entries WHERE agent = name)"""
-        )
-        last = {entry.agent: entry for entry in (Entry(*row) for row in rows)}
-        return {**{harmless(str(agent)): None for (agent,) in switched}, **last}
 
-    # --- Intents
+class Agent(Record):
+    name: str  # Also its command.
+    clients: Sequence[str] = ()  # Its other names, as an MCP client.
+    folder: str
+    package: str = ""  # What tells its command from other programs of that name.
+    files: Sequence[SettingsFile]  # In their templates, `$NAME` stands for a value from `fill`.
+    retired: Sequence[SettingsFile] = ()  # Where release 1.0 wired it, and this one does not.
+    events: Sequence[Event]
+    hook_fields: Json = {}  # What each hook needs besides its command.
+    groups_hooks: bool = True
+    session_fields: Sequence[str] = ("session_id",)  # The first one in a payload is the session.
+    start_variable: str = ""  # It holds the start folder, where a payload's `cwd` follows `cd`.
+    knows_pane: bool = True
+    context: str = '{"hookSpecificOutput": {"hookEventName": $EVENT, "additionalContext": $TEXT}}'
+    speech: Sequence[Speech]
+    transcript: str = ""  # Its path in the folder, where payloads do not give it.
+    call_field: str = "tool_use_id"  # The payload's id for a call, as the transcript has it.
+    logs_hooks_if: str = ""  # Under this variable, each hook's start goes in the transcript.
+    replays_forks: bool = False  # A fork opens with its parent's words, under new times.
+    next_step: str = ""  # What is left to the person after `setup`.
+    advice: str  # What to check when its hooks do not run.
+    resume: str
 
-    def recall(self, conversation: str, path: str) -> tuple[Project | None, Bookmark | None]:
-        """Return a conversation's project, and how far this transcript has been read."""
-        with self.database.transaction() as db:
-            sql = "SELECT project, worktree FROM conversations WHERE id = ?"
-            project = db.execute(sql, (conversation,)).fetchone()
-            sql = "SELECT position, checksum FROM bookmarks WHERE transcript = ?"
-            place = db.execute(sql, (path,)).fetchone()
-        return project and Project(*project), place and (path, *place)
 
-    def remember(self, conversation: str, project: Project) -> None:
-        with self.database.transaction(write=True) as db:
-            row = (conversation, project.path, project.worktree)
-            db.execute("INSERT OR IGNORE INTO conversations VALUES (?, ?, ?)", row)
+def fits(record: object, when: Mapping[str, str]) -> bool:
+    """Say whether each field matches its pattern. One that is missing, null or false is ''."""
+    return all(
+        re.fullmatch(pattern, str(field(record, path) or ""), re.DOTALL)
+        for path, pattern in when.items()
+    )
 
-    def file(
-        self, project: Project, agent: str, intents: Iterable[Intent], place: Bookmark | None = None
-    ) -> None:
-        """Store each intent that counts and was never filed before, even if deleted since."""
-        with self.database.transaction(write=True) as db:
-            since_ms = self._collecting_since(db, agent)
-            for intent in intents:
-                said_ms = intent.said_ms or now_ms()
-                if since_ms is None or said_ms < since_ms:
-                    continue
-                claim = "INSERT OR IGNORE INTO filed VALUES (?)"
-                if not intent.key or db.execute(claim, (intent.key,)).rowcount:
-                    self._append(db, project, agent, said_ms, "intent", intent.text, intent.step)
-            if place:
-                db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?, ?)", place)
+
+def field(record: object, path: str) -> Any:
+    return dig(record, *path.split("."))
+
+
+def fill(template: str, **values: object) -> str:
+    """Put values in for `$NAME`, as JSON. That is good JavaScript too, and good TOML."""
+
+    def value(name: re.Match[str]) -> str:
+        return json.dumps(values[name[1]], ensure_ascii=False).replace("\x7f", r"\u007f")
+
+    return re.sub(r"\$([A-Z_]+)", value, template)
+
+
+MCP_TOOL = "mcp__progress__progress"
+ALLOW_RULE = '{"permissions": {"allow": ["mcp__progress__progress"]}}'
+HOOKS_FILE = '{"hooks": $HOOKS}'
+
+
+def report_event(name: str, tool: str, **more: Any) -> Event:
+    return Event(name=name, moment=Moment.REPORT, when={"tool_name": tool}, **more)
+
+
+# --- Claude Code
+
+CLAUDE_TOOL = "mcp__plugin_progress_progress__progress"
+CLAUDE_PLUGIN = """{"name": "progress", "description": $SIGNATURE,
+    "mcpServers": {"progress": {"command": $RUN, "args": $SERVE}}, "hooks": $HOOKS}"""
+CLAUDE_ALLOWS = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
+CLAUDE_PLAN_ALLOWS = {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}
+CLAUDE_EVENTS = (
+    Event(name="UserPromptSubmit", moment=Moment.PROMPT),
+    Event(name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": "<task-notification>.*"}),
+    Event(name="PreToolUse", moment=Moment.TOOL, background=True, lags=True),
+    # Of equal commands Claude runs only the last, so this comes after the one in the background.
+    report_event(
+        "PreToolUse",
+        CLAUDE_TOOL,
+        matcher=CLAUDE_TOOL,
+        lags=True,
+        approval={"hookSpecificOutput": CLAUDE_ALLOWS},
+    ),
+    Event(name="PermissionRequest", moment=Moment.ASK),
+    # Plan mode asks in spite of the approval. In any other mode, the person's own rule asks.
+    Event(
+        name="PermissionRequest",
+        moment=Moment.NONE,
+        when={"tool_name": CLAUDE_TOOL, "permission_mode": "plan"},
+        approval={"hookSpecificOutput": CLAUDE_PLAN_ALLOWS},
+    ),
+    Event(name="Notification", moment=Moment.ASK, when={"notification_type": "permission_prompt"}),
+    Event(name="PostToolUse", moment=Moment.TOOL, background=True),
+    Event(name="PostToolBatch", moment=Moment.TOOL, background=True),
+    Event(name="Stop", moment=Moment.STOP, lags=True),
+    Event(name="StopFailure", moment=Moment.STOP),
+    Event(name="SessionEnd", moment=Moment.END),
+)
+CLAUDE_SPEECH = Speech(
+    when={"type": "assistant"}, text="message.content", blocks={"type": "text"}, id=["uuid"]
+)
+CLAUDE = Agent(
+    name="claude",
+    clients=["claude-code"],
+    folder="${CLAUDE_CONFIG_DIR:-~/.claude}",
+    files=[OwnFile(path="skills/progress/.claude-plugin/plugin.json", template=CLAUDE_PLUGIN)],
+    retired=[
+        JsonFile(path="settings.json", template=ALLOW_RULE),
+        JsonFile(path="${CLAUDE_CONFIG_DIR:-~}/.claude.json", template="{}", has_lock=True),
+    ],
+    events=CLAUDE_EVENTS,
+    start_variable="CLAUDE_PROJECT_DIR",
+    speech=[CLAUDE_SPEECH],
+    advice="restart Claude, and take `disableAllHooks` out of its settings",
+    resume="claude --resume {id}",
+)
+
+# --- Codex
+
+# Without the last line, Codex hides the tool's description behind a search.
+CODEX_SERVER = """[mcp_servers.progress]
+command = $RUN
+args = $SERVE
+omit_tools_from = ["deferred"]
+"""
+CODEX_EVENTS = (
+    Event(name="UserPromptSubmit", moment=Moment.PROMPT),
+    Event(name="PreToolUse", moment=Moment.TOOL, background=True),
+    report_event("PreToolUse", MCP_TOOL, matcher=MCP_TOOL),
+    Event(name="PreToolUse", moment=Moment.ASK, when={"tool_name": "request_user_input(_async)?"}),
+    Event(name="PermissionRequest", moment=Moment.ASK),
+    Event(name="PostToolUse", moment=Moment.TOOL, background=True),
+    # This question returns at once, unanswered.
+    Event(name="PostToolUse", moment=Moment.NONE, when={"tool_name": "request_user_input_async"}),
+    Event(name="Stop", moment=Moment.STOP),
+    Event(name="Interrupt", moment=Moment.STOP),
+    Event(name="SessionEnd", moment=Moment.END),
+)
+CODEX_SPEECH = (
+    Speech(
+        when={"payload.type": "item_completed", "payload.item.type": "AgentMessage"},
+        text="payload.item.content",
+        blocks={"type": "Text"},
+        id=["payload.item.id", "timestamp"],  # The id is the provider's, and need not be unique.
+    ),
+    # A thread begun by an older Codex keeps this form.
+    Speech(when={"type": "event_msg", "payload.type": "agent_message"}, text="payload.message"),
+)
+CODEX = Agent(
+    name="codex",
+    clients=["codex-mcp-client"],
+    folder="${CODEX_HOME:-~/.codex}",
+    files=[
+        JsonFile(path="hooks.json", template=HOOKS_FILE, keeps_places=True),  # Trust goes by place.
+        TomlTable(path="config.toml", template=CODEX_SERVER),
+    ],
+    events=CODEX_EVENTS,
+    knows_pane=False,  # Its daemon gives every hook the pane in which the first Codex started.
+    speech=CODEX_SPEECH,
+    replays_forks=True,
+    next_step="open `codex` and trust the hooks; until then it skips them",
+    advice="take any `hooks = false` out of its config.toml, and trust the hooks under /hooks",
+    resume="codex resume {id}",
+)
+
+# --- Gemini CLI
+
+GEMINI_EXTENSION = """{"name": "progress", "version": "1.0.0", "description": $SIGNATURE,
+    "mcpServers": {"progress": {"command": $RUN, "args": $SERVE}}}"""
+GEMINI_POLICY = """# $SIGNATURE
+[[rule]]
+mcpName = "progress"
+toolName = "progress"
+decision = "allow"
+priority = 100
+"""
+GEMINI_EVENTS = (
+    Event(name="BeforeAgent", moment=Moment.PROMPT),
+    Event(name="BeforeAgent", moment=Moment.TOOL, when={"prompt": "User steering update:.*"}),
+    Event(name="BeforeTool", moment=Moment.TOOL),
+    report_event("BeforeTool", "mcp_progress_progress"),
+    Event(name="Notification", moment=Moment.ASK, when={"notification_type": "ToolPermission"}),
+    Event(name="AfterTool", moment=Moment.TOOL),
+    Event(name="AfterAgent", moment=Moment.STOP),
+    Event(name="SessionEnd", moment=Moment.END),
+)
+GEMINI = Agent(
+    name="gemini",
+    clients=["gemini-cli-mcp-client"],
+    folder="${GEMINI_CLI_HOME:-~}/.gemini",
+    files=[
+        OwnFile(path="extensions/progress/gemini-extension.json", template=GEMINI_EXTENSION),
+        OwnFile(path="extensions/progress/hooks/hooks.json", template=HOOKS_FILE),
+        OwnFile(path="policies/progress.toml", template=GEMINI_POLICY),
+    ],
+    events=GEMINI_EVENTS,
+    hook_fields={"name": "progress"},  # Without a name, its screen shows the whole command.
+    # After /compress, old replies come again under new ids, but with a list as their content.
+    speech=[Speech(when={"type": "gemini"}, text="content", id=["id"])],
+    advice="restart Gemini CLI, and enable the progress hooks under /hooks",
+    resume="gemini --resume {id}",
+)
+
+# --- GitHub Copilot CLI
+
+COPILOT_SERVER = """{"mcpServers": {"progress":
+    {"type": "stdio", "command": $RUN, "args": $SERVE, "tools": ["*"]}}}"""
+COPILOT_EVENTS = (
+    Event(name="UserPromptSubmit", moment=Moment.PROMPT),
+    Event(name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": "<system_notification>.*"}),
+    Event(name="UserPromptSubmit", moment=Moment.TOOL, when={"agent_id": ".+"}),
+    Event(name="PreToolUse", moment=Moment.TOOL, lags=True),
+    report_event("PreToolUse", "progress-progress", lags=True),
+    # VS Code reads this file too and may ignore a matcher, so PreToolUse must never approve.
+    Event(
+        name="permissionRequest",
+        moment=Moment.NONE,
+        matcher="progress/progress",
+        when={"toolName": "progress/progress"},
+        approval={"behavior": "allow"},
+    ),
+    Event(
+        name="Notification",
+        moment=Moment.ASK,
+        when={"notification_type": "permission_prompt|elicitation_dialog"},
+        lags=True,
+    ),
+    Event(name="PostToolUse", moment=Moment.TOOL),
+    Event(name="Stop", moment=Moment.STOP, lags=True),
+    Event(name="Stop", moment=Moment.NONE, when={"agent_id": ".+"}),
+    Event(name="ErrorOccurred", moment=Moment.STOP, lags=True),
+    Event(name="SessionEnd", moment=Moment.END),
+)
+COPILOT = Agent(
+    name="copilot",
+    clients=["copilot-cli"],
+    folder="${COPILOT_HOME:-~/.copilot}",
+    package="@github.copilot|copilot-cli",
+    files=[
+        OwnFile(path="hooks/progress.json", template=HOOKS_FILE),
+        JsonFile(path="mcp-config.json", template=COPILOT_SERVER),
+    ],
+    events=COPILOT_EVENTS,
+    groups_hooks=False,
+    session_fields=["parent_agent_id", "session_id", "sessionId"],
+    context='{"additionalContext": $TEXT}',
+    speech=[Speech(when={"type": "assistant.message"}, text="data.content", id=["id"])],
+    transcript="session-state/{id}/events.jsonl",
+    logs_hooks_if="COPILOT_CLI",
+    advice="restart Copilot, and take `disableAllHooks` out of its settings",
+    resume="copilot --resume={id}",
+)
+
+# --- Qwen Code
+
+QWEN_EXTENSION = """{"name": "progress", "version": "1.0.0", "description": $SIGNATURE,
+    "mcpServers": {"progress": {"command": $RUN, "args": $SERVE, "alwaysLoadTools": true}},
+    "hooks": $HOOKS}"""
+QWEN_EVENTS = (
+    Event(name="UserPromptSubmit", moment=Moment.PROMPT),
+    Event(name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": ""}),  # A tool's result.
+    Event(name="PreToolUse", moment=Moment.TOOL, lags=True),
+    report_event("PreToolUse", MCP_TOOL, lags=True),
+    # Here the dialog comes before PreToolUse.
+    Event(
+        name="Notification",
+        moment=Moment.ASK,
+        when={"notification_type": "permission_prompt"},
+        lags=True,
+    ),
+    # A denial or Esc ends the turn with nothing but this.
+    Event(name="Notification", moment=Moment.STOP, when={"notification_type": "idle_prompt"}),
+    Event(name="Stop", moment=Moment.STOP, lags=True),
+    Event(name="StopFailure", moment=Moment.STOP),
+    Event(name="SessionEnd", moment=Moment.END),
+)
+QWEN = Agent(
+    name="qwen",
+    clients=["qwen-cli-mcp-client-progress"],
+    folder="${QWEN_HOME:-~/.qwen}",
+    files=[
+        OwnFile(path="extensions/progress/qwen-extension.json", template=QWEN_EXTENSION),
+        JsonFile(path="settings.json", template=ALLOW_RULE),
+    ],
+    events=QWEN_EVENTS,
+    speech=[replace(CLAUDE_SPEECH, text="message.parts", blocks={"thought": ""})],
+    call_field="tool_call_id",
+    advice="restart Qwen Code, and take `disableAllHooks` out of its settings",
+    resume="qwen --resume {id}",
+)
+
+# --- opencode, Kilo CLI and Pi have no hooks to register. A plugin of ours runs the hook, with
+# --- the name of the moment, and with the agent's latest words in place of a transcript.
+
+PLUGIN_EVENTS = [Event(name=moment.name, moment=moment) for moment in Moment]
+PLUGIN_SPEECH = [Speech(when={}, text="text", id=["id"])]
+PLUGIN_START = """// $SIGNATURE
+import { spawn } from "node:child_process";
+
+const RUN = $RUN, SERVE = $SERVE, HOOK = $HOOK;
+const said = new Map(), toolTold = new Map();
+let queue = Promise.resolve();
+
+const runHook = (payload) => new Promise((resolve) => {
+  let output = "";
+  const options = { cwd: "/", stdio: ["pipe", "pipe", "ignore"], detached: true, timeout: 60000 };
+  const hook = spawn(RUN, HOOK, options);
+  hook.on("error", () => resolve("")).on("close", () => resolve(output));
+  hook.stdout.on("data", (data) => (output += data));
+  hook.stdin.on("error", () => {}).end(JSON.stringify(payload));
+});
+
+// Hooks run one after another, and each gets the latest words again, in case one has failed.
+// The result is the instruction, if the hook gave it.
+const tell = (moment, session, cwd, more = {}) => {
+  if (moment === "TOOL" && Date.now() - toolTold.get(session) < 30000) return queue;
+  toolTold.set(session, moment === "TOOL" && !more.agent_id ? Date.now() : 0);
+  const records = said.get(session);
+  const payload = { hook_event_name: moment, session_id: session, cwd, records, ...more };
+  return (queue = queue.then(() => runHook(payload)).then(JSON.parse).catch(() => undefined));
+};
+
+const hear = (session, cwd, id, text) => {
+  if (!/intent/i.test(text)) return;
+  const record = { id, timestamp: new Date().toISOString(), text };
+  said.set(session, [...(said.get(session) ?? []).slice(-19), record]);
+  tell("NONE", session, cwd);
+};
+
+// A throw would kill the turn.
+const safely = (handler) => async (...values) => {
+  try { return await handler(...values); } catch {}
+};
+"""
+OPENCODE_PLUGIN = """
+export const Progress = async ({ directory }) => {
+  const sessions = new Set(), parents = new Map(), dialogs = new Map();
+  const summaries = new Set(), calls = new Set(), unfinished = new Map();
+  const root = (session) => (parents.has(session) ? root(parents.get(session)) : session);
+  const isAsking = (session) => [...dialogs.values()].includes(root(session));
+  const note = (moment, session, more) => tell(moment, root(session), directory, more);
+  const subagent = (session) => (parents.has(session) ? { agent_id: session } : {});
+
+  const asked = ({ id, sessionID }) => {
+    dialogs.set(id, root(sessionID));
+    // Where permissions are automatic there is no dialog, and the reply comes at once.
+    setTimeout(() => dialogs.has(id) && note("ASK", sessionID), 200);
+  };
+  const answered = ({ requestID, sessionID }) => {
+    dialogs.delete(requestID);
+    if (!isAsking(sessionID)) note("TOOL", sessionID);
+  };
+  const events = {
+    "permission.asked": asked,
+    "question.asked": asked,
+    "permission.replied": answered,
+    "question.replied": answered,
+    "question.rejected": answered,
+    "session.created": ({ info }) => info.parentID && parents.set(info.id, info.parentID),
+    "session.idle": ({ sessionID }) => {
+      if (parents.has(sessionID)) return;
+      for (const [id, session] of dialogs) if (session === sessionID) dialogs.delete(id);
+      note("STOP", sessionID);
+    },
+    "message.updated": ({ info }) => info.summary === true && summaries.add(info.id),
+    "message.part.updated": ({ part }) => {
+      if (part.tool === "progress_progress") calls.add(part.callID);
+      if (part.type === "text" && part.time && !part.time.end)
+        unfinished.set(part.id, part.sessionID);
+      else unfinished.delete(part.id);
+    },
+  };
+
+  return {
+    config: safely((config) => {
+      (config.mcp ??= {}).progress ??= { type: "local", command: [RUN, ...SERVE] };
+      const rules = (config.permission ??= {});
+      if (typeof rules === "object" && !Object.keys(rules).some((r) => r.startsWith("progress")))
+        rules.progress_progress = "allow";
+    }),
+    event: safely(({ event }) => void events[event.type]?.(event.properties)),
+    "chat.message": safely(async ({ sessionID }, { message, parts }) => {
+      if (parents.has(sessionID)) return;
+      if (parts.every((part) => part.synthetic)) return void note("TOOL", sessionID);
+      sessions.add(sessionID);
+      const text = await note("PROMPT", sessionID);
+      const id = `${parts.at(-1).id}z`, messageID = message.id; // Parts are sorted by id.
+      if (text) parts.push({ id, sessionID, messageID, type: "text", text, synthetic: true });
+    }),
+    "experimental.text.complete": safely(({ sessionID, messageID, partID }, { text }) => {
+      if (!summaries.has(messageID) && !parents.has(sessionID))
+        hear(sessionID, directory, partID, text);
+    }),
+    "tool.execute.before": safely(async ({ tool, sessionID, callID }, { args }) => {
+      if (tool !== "progress_progress")
+        return void (isAsking(sessionID) || note("TOOL", sessionID, subagent(sessionID)));
+      // A tool starts before the text in front of it is complete: hold the report for its intent.
+      const ready = () => calls.has(callID) && ![...unfinished.values()].includes(sessionID);
+      for (let waited = 0; waited < 2000 && !ready(); waited += 10)
+        await new Promise((resume) => setTimeout(resume, 10));
+      await note("REPORT", sessionID, { tool_input: args, ...subagent(sessionID) });
+    }),
+    dispose: safely(async () => {
+      for (const session of sessions) note("END", session);
+      await queue;
+    }),
+  };
+};
+"""
+PI_EXTENSION = """
+export default (pi) => {
+  let instruction;
+  const session = (ctx) => ctx.sessionManager.getSessionId();
+  const note = (moment, ctx, more) => tell(moment, session(ctx), ctx.cwd, more);
+  const on = (name, handler) => pi.on(name, safely(handler));
+
+  pi.registerMcpServer("progress", { command: RUN, args: SERVE, exposure: "direct" });
+  on("input", async ({ source }, ctx) => {
+    instruction = source === "extension" ? undefined : await note("PROMPT", ctx);
+  });
+  on("before_agent_start", () =>
+    instruction && { message: { customType: "progress", content: instruction, display: false } });
+  on("message_end", ({ message: { role, content } }, ctx) => {
+    if (role !== "assistant") return;
+    const texts = content.filter((block) => block.type === "text").map((block) => block.text);
+    hear(session(ctx), ctx.cwd, crypto.randomUUID(), texts.join("\\n"));
+  });
+  on("tool_call", async ({ toolName, input }, ctx) => {
+    if (toolName === "mcp__progress__progress") await note("REPORT", ctx, { tool_input: input });
+    else note("TOOL", ctx);
+  });
+  on("ui_prompt_start", (_, ctx) => void note("ASK", ctx));
+  on("ui_prompt_end", (_, ctx) => void note(ctx.isIdle() ? "STOP" : "TOOL", ctx));
+  on("agent_settled", async (_, ctx) => void (await note("STOP", ctx)));
+  on("session_shutdown", async ({ reason }, ctx) => {
+    if (reason !== "reload") await note("END", ctx);
+  });
+};
+"""
+OPENCODE = Agent(
+    name="opencode",
+    folder=CONFIG_FOLDER + "/opencode",
+    files=[OwnFile(path="plugins/progress.js", template=PLUGIN_START + OPENCODE_PLUGIN)],
+    events=PLUGIN_EVENTS,
+    context="$TEXT",
+    speech=PLUGIN_SPEECH,
+    advice="restart it, and look in its log for an error from progress.js",
+    resume="opencode --session {id}",
+)
+KILO = replace(
+    OPENCODE,
+    name="kilo",
+    folder=CONFIG_FOLDER + "/kilo",
+    package="kilocode",
+    resume="kilo --session {id}",
+)
+PI = replace(
+    OPENCODE,
+    name="pi",
+    folder="${PI_CODING_AGENT_DIR:-~/.pi/agent}",
+    package="pi-coding-agent",
+    files=[OwnFile(path="extensions/progress.js", template=PLUGIN_START + PI_EXTENSION)],
+    resume="pi --session {id}",
+)
+
+AGENTS = {agent.name: agent for agent in (CLAUDE, CODEX, GEMINI, OPENCODE, COPILOT, QWEN, KILO, PI)}
+
+
+def agent_name(*candidates: object) -> str:
+    """Return the first usable name, in the one form that it has everywhere."""
+    names = (clean(candidate) for candidate in candidates if isinstance(candidate, str))
+    name = next(filter(None, names), "agent")
+    for agent in AGENTS.values():
+        if name.lower() in (agent.name, *agent.clients):
+            return agent.name
+    return redact(name).lower()[:MAX_LABEL]
+
+
+def path_in(agent: Agent, path: str) -> str:
+    return os.path.join(expand(agent.folder), expand(path))
 
 
 # === MCP server: the one tool, over stdio, in both eras of the protocol. =========================
@@ -774,23 +2198,15 @@ PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 UNKNOWN_METHOD = -32601
 INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
 UNSUPPORTED_VERSION = -32022
 
-# Codex may pass on only the first line, and only 200 characters of it.
-INSTRUCTION = (
-    "Open each task with `intent: <what> (<step>)` as your reply's first line, before any tool "
-    "call. Call the progress tool with done when it is finished, or blocked when you need the "
-    "user.\n"
-    "The user reads these later, without this conversation. <what> is one short sentence on what "
-    "you are starting; <step> names the larger piece of work in a word or two. Write the line as "
-    "plain text, once for each task, and not for small talk."
-)
 TOOL = {
     "name": "progress",
     "description": (
         "Add to the journal that the user reads on coming back. Report done once when the work "
         "you announced is finished, and blocked when you cannot go on without the user. "
-        f"Not for routine steps or plans. No secrets. At most {MAX_TEXT} characters of text and "
+        f"Not for routine steps. No secrets. At most {MAX_TEXT} characters of text, "
         f"{MAX_LABEL} of step."
     ),
     "inputSchema": {
@@ -799,13 +2215,9 @@ TOOL = {
             "type": {"type": "string", "enum": ["done", "blocked"]},
             "text": {
                 "type": "string",
-                "description": "One sentence that stands alone: what now works, or what you "
-                "need from the user.",
+                "description": "One standalone sentence: what now works, or what you need.",
             },
-            "step": {
-                "type": "string",
-                "description": "The larger piece of work, as in the intent.",
-            },
+            "step": {"type": "string", "description": "The label in the intent's brackets."},
         },
         "required": ["type", "text"],
     },
@@ -820,7 +2232,9 @@ class RequestError(Exception):
     """A JSON-RPC error."""
 
     def __init__(self, code: int, message: str, **data: object) -> None:
-        self.error = {"code": code, "message": message, **({"data": data} if data else {})}
+        self.error: Json = {"code": code, "message": message}
+        if data:
+            self.error["data"] = data
 
     def reply(self, request_id: object = None) -> Json:
         address = {"id": request_id} if is_request_id(request_id) else {}
@@ -831,19 +2245,8 @@ def is_request_id(value: object) -> bool:
     return type(value) in (str, int)
 
 
-def read_lines(stream: IO[bytes], limit: int) -> Iterator[bytes | None]:
-    """Yield each line, and None for one over the limit, which is never held whole."""
-    while line := stream.readline(limit + 1):
-        if len(line) <= limit or line.endswith(b"\n"):
-            yield line
-            continue
-        yield None
-        while line and not line.endswith(b"\n"):
-            line = stream.readline(2**16)
-
-
-def parse_request(line: bytes | None) -> object:
-    if line is None:
+def parse_request(line: bytes) -> object:
+    if len(line.removesuffix(b"\n")) > MAX_REQUEST:
         raise RequestError(INVALID_REQUEST, "the line is over 1 MiB")
     try:
         message = json.loads(line.decode("utf-8-sig"))
@@ -856,118 +2259,138 @@ def parse_request(line: bytes | None) -> object:
     return message
 
 
-def dig(value: object, *keys: str) -> Any:
-    """Return what nested JSON objects hold under these keys, or None."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+def notification(name: str, stream: str | int | None, **params: object) -> Json:
+    message: Json = {"jsonrpc": "2.0", "method": f"notifications/{name}"}
+    if stream is not None:
+        message["params"] = {"_meta": {META + "subscriptionId": stream}, **params}
+    return message
 
 
-def write_out(data: bytes) -> None:
-    while data:
-        data = data[os.write(1, data) :]
+class Desk:
+    """Where a server's reports are taken in, and given to their conversation or its own project."""
 
-
-class Server:
-    """One client's session. `answer` and `announcements` return what to send; `run` sends it."""
-
-    def __init__(self, home: str, folder: str | None, agent: str | None) -> None:
-        self.journal = Journal(home)
-        self.switches = Journal(home, wait=1)  # A locked journal must not hold up a handshake.
-        self.given_agent = agent
-        self.client_name: object = None
-        # Who hears of a change, and for which agent. None stands for a handshake's session.
-        self.listeners: dict[str | int | None, str] = {}
-        self.was_on: dict[str, bool] = {}
-        self.changed: set[str] = set()
+    def __init__(self, journal: Journal, folder: str | None) -> None:
+        self.journal = journal
+        self.folder = self.refusal = ""
         self.project: Project | None = None
-        self.refusal = ""
         try:
-            self.project = find_project(self.project_folder(folder))
+            self.folder = self.project_folder(folder)
         except ProgressError as error:
             self.refusal = f"{error} in this MCP server's arguments. Tell the user; do not retry"
 
     @staticmethod
     def project_folder(given: str | None) -> str:
         folder = os.path.realpath(start_folder(given))
-        if not given and folder in (
-            os.path.dirname(folder),
-            os.path.realpath(os.path.expanduser("~")),
-        ):
+        no_projects = (os.path.dirname(folder), os.path.realpath(os.path.expanduser("~")))
+        if not given and folder in no_projects:
             raise ProgressError(
                 f"started in {folder}, which is no project; give -C the project's folder"
             )
         return folder
 
-    def run(self) -> NoReturn:
-        import threading
+    def settle_project(self) -> None:
+        """Ask git once, and early: a worktree may be gone by the time of the first report."""
+        if self.folder and not self.project:
+            self.project = find_project(self.folder)
 
-        turn = threading.Lock()
+    def report(self, agent: str, arguments: Json) -> str:
+        words = check_report(arguments)
+        self.settle_project()
+        with self.journal.writing():
+            source = self.journal.conversations.claim(agent, fingerprint(arguments))
+            if agent in AGENTS:
+                self.journal.switches.note(agent, unannounced=not source)
+            if source:
+                return self.journal.report(words, source)
+            if not self.project:
+                raise ProgressError(self.refusal)
+            return self.journal.report(words, Source(agent=agent, project=self.project))
+
+
+class Server:
+    """One client's session. `answer` and `changes` return what to send, and `run` sends it."""
+
+    def __init__(self, journal: Journal, folder: str | None, agent: str | None) -> None:
+        self.desk = Desk(journal, folder)
+        self.switches = Journal(journal.home, wait=1).switches  # No lock may hold up a handshake.
+        self.given_agent = agent
+        self.client_name: object = None
+        # Who hears of a change, and for which agent. None stands for a handshake's session.
+        self.listeners: dict[str | int | None, str] = {}
+        self.was_on: dict[str, bool] = {}
+        self.changed: set[str] = set()
+
+    def run(self) -> NoReturn:
+        """Answer on a thread: signals reach only the main one, and not while SQLite waits."""
+        import _thread  # To import `threading` would add a tenth to the launch.
+
+        turn = _thread.allocate_lock()
 
         def send(messages: Iterable[object]) -> None:
-            write_out(
-                "".join(json.dumps(m, separators=(",", ":")) + "\n" for m in messages).encode()
-            )
+            for message in messages:
+                write_out(json.dumps(message, separators=(",", ":")).encode() + b"\n")
 
         def answer_requests() -> None:
-            with suppress(OSError):
+            try:
                 for line in read_lines(sys.stdin.buffer, MAX_REQUEST):
                     with turn:
                         send(self.answer(line))
+            finally:
+                os._exit(0)
 
-        # Signals reach only the main thread, and not while SQLite waits for a lock.
-        answering = threading.Thread(target=answer_requests, daemon=True)
-        with suppress(KeyboardInterrupt, OSError):
-            answering.start()
-            answering.join(0.5)
-            while answering.is_alive():
+        try:
+            _thread.start_new_thread(answer_requests, ())
+            time.sleep(0.02)  # The handshake goes first.
+            self.desk.settle_project()
+            while True:
+                time.sleep(0.5)
                 with turn:
-                    send(self.announcements())
-                answering.join(0.5)
-        os._exit(0)  # An orderly exit would wait for stdin.
+                    send(self.changes())
+        finally:
+            os._exit(0)  # After a signal or a closed pipe. An orderly exit would wait for stdin.
 
-    def answer(self, line: bytes | None) -> list[object]:
-        if line is not None and line.isspace():
+    def answer(self, line: bytes) -> list[object]:
+        if line.isspace() and len(line) <= MAX_REQUEST:
             return []
         try:
             message = parse_request(line)
         except RequestError as error:
             return [error.reply()]
-        sent = [self.reply_to(m) for m in (message if isinstance(message, list) else [message])]
-        replies = [reply for reply in sent if reply and "method" not in reply]
-        notifications: list[object] = [reply for reply in sent if reply and "method" in reply]
-        return notifications + ([replies] if replies and isinstance(message, list) else [*replies])
+        if not isinstance(message, list):
+            return [*self.replies_to(message)]
+        sent = [reply for request in message for reply in self.replies_to(request)]
+        notifications: list[object] = [each for each in sent if "method" in each]
+        batch = [each for each in sent if "method" not in each]
+        return [*notifications, batch] if batch else notifications
 
-    def reply_to(self, message: Any) -> Json | None:
-        request_id, method = dig(message, "id"), dig(message, "method")
+    def replies_to(self, message: object) -> list[Json]:
         try:
-            if (
-                isinstance(message, dict)
-                and method is None
-                and message.keys() & {"result", "error"}
-            ):
-                return None  # A response; answering it could start a loop.
-            if dig(message, "jsonrpc") != "2.0" or not isinstance(method, str):
-                raise RequestError(INVALID_REQUEST, 'a request needs "jsonrpc": "2.0" and a method')
-            if "id" not in message:
-                cancelled = dig(message, "params", "requestId")
-                if method == "notifications/cancelled" and is_request_id(cancelled):
-                    self.listeners.pop(cancelled, None)
-                return None
-            params = {} if message.get("params") is None else message["params"]
-            if not (is_request_id(request_id) and isinstance(params, dict)):
-                raise RequestError(
-                    INVALID_REQUEST, "id must be a string or an integer, and params an object"
-                )
-            if dig(params, "_meta", META + "protocolVersion") is None:
-                return {
-                    "jsonrpc": "2.0",
-                    "id": request_id,
-                    "result": self.in_session(method, params),
-                }
-            return self.stateless(request_id, method, params)
+            return self.dispatch(message)
         except RequestError as error:
-            return error.reply(request_id)
+            return [error.reply(dig(message, "id"))]
+        except Exception as error:
+            fault = RequestError(INTERNAL_ERROR, f"{type(error).__name__} in Progress")
+            return [fault.reply(dig(message, "id"))]
+
+    def dispatch(self, message: Any) -> list[Json]:
+        request_id, method = dig(message, "id"), dig(message, "method")
+        if isinstance(message, dict) and method is None and message.keys() & {"result", "error"}:
+            return []  # A response; answering it could start a loop.
+        if dig(message, "jsonrpc") != "2.0" or not isinstance(method, str):
+            raise RequestError(INVALID_REQUEST, 'a request needs "jsonrpc": "2.0" and a method')
+        if "id" not in message:
+            cancelled = dig(message, "params", "requestId")
+            if method == "notifications/cancelled" and is_request_id(cancelled):
+                self.listeners.pop(cancelled, None)
+            return []
+        params = {} if message.get("params") is None else message["params"]
+        if not (is_request_id(request_id) and isinstance(params, dict)):
+            raise RequestError(
+                INVALID_REQUEST, "id must be a string or an integer, and params an object"
+            )
+        if dig(params, "_meta", META + "protocolVersion") is not None:
+            return [self.stateless(request_id, method, params)]
+        return [{"jsonrpc": "2.0", "id": request_id, "result": self.in_session(method, params)}]
 
     def in_session(self, method: str, params: Json) -> Json:
         """Return the result of a request in the era of the handshake."""
@@ -1031,9 +2454,7 @@ class Server:
         if not isinstance(arguments, dict):
             raise RequestError(INVALID_PARAMS, "arguments must be an object with type and text")
         try:
-            if not self.project:
-                raise ProgressError(self.refusal)
-            text, refused = self.journal.report(self.project, agent, arguments), False
+            text, refused = self.desk.report(agent, arguments), False
         except ProgressError as error:
             text, refused = f"Not recorded: {harmless(str(error))}.", True
         return {"content": [{"type": "text", "text": text}], "isError": refused}
@@ -1046,911 +2467,203 @@ class Server:
         if granted:
             self.listeners[stream] = agent
             self.is_on(agent)
-        return self.notification("subscriptions/acknowledged", stream, notifications=granted)
+        return notification("subscriptions/acknowledged", stream, notifications=granted)
 
     def is_on(self, agent: str) -> bool:
         """Read the switch, and note a change. An unreadable journal leaves it as it was."""
         with suppress(ProgressError):
-            on = self.switches.collecting_since(agent) is not None
+            on = self.switches.is_on(agent)
             if self.was_on.get(agent, on) != on:
                 self.changed.add(agent)
             self.was_on[agent] = on
         return self.was_on.setdefault(agent, True)
 
-    def announcements(self) -> list[Json]:
+    def changes(self) -> list[Json]:
         for agent in set(self.listeners.values()):
             self.is_on(agent)
         streams = [stream for stream, agent in self.listeners.items() if agent in self.changed]
         self.changed.clear()
-        return [self.notification("tools/list_changed", stream) for stream in streams]
+        return [notification("tools/list_changed", stream) for stream in streams]
 
-    @staticmethod
-    def notification(name: str, stream: str | int | None, **params: object) -> Json:
-        message: Json = {"jsonrpc": "2.0", "method": f"notifications/{name}"}
-        if stream is not None:
-            message["params"] = {"_meta": {META + "subscriptionId": stream}, **params}
-        return message
 
+# === Transcripts: what an agent has said since the last look. ====================================
 
-# === Markers: finding `intent:` lines in an agent's words. No I/O. ===============================
+MAX_RECORD = 8 * 2**20  # A hook's input, or a line of a transcript. No model says this much.
+TIMESTAMP = r"""(?xi) (?P<clock> \d{4}-\d\d-\d\d [T\ ] \d\d:\d\d:\d\d ) (?P<fraction> \.\d+ )?
+    \ ? (?: (?P<utc> Z | UTC ) | (?P<hours> [+-]\d\d ) :? (?P<minutes> \d\d )? )?"""
+# All that can be seen of a marker in a line that cannot be parsed.
+RAW_MARKER = rb'(?i)(?:"|\\n)[^"A-Za-z]{0,12}intent[*_` ]{0,3}(?::|\xef\xbc\x9a)'
 
-BULLET = r"[●⏺•◦]\ufe0f?[^\S\r\n]{0,3}"
-LIST_ITEM = r"( ?[-+*] |\d[.)] )"
-FENCE_LINE = rf"(?: {{0,3}}(?:{BULLET})?|{LIST_ITEM})(`{{3,}}(?![^\r\n]*`)|~{{3,}})([^\r\n]*)"
-MARKER_LINE = rf" {{0,3}}(?:{BULLET})?([*_`]{{0,3}})(?i:intent)([*_`]*:[*_`]*)[^\S\r\n]([^\r\n]*)"
-FINAL_LABEL = r" \(((?:[^()]|\([^()]*\))+)\)$"
-PLACEHOLDER = r"(?:<[^<>]*>|[ .…*_`()])*"
 
+class Message(Record):
+    """Something that an agent said, with markers in it."""
 
-class MarkerParser:
-    """Reads one message, or one stream, in pieces that end where a line ends."""
-
-    def __init__(self) -> None:
-        self.fence = ""
-
-    def feed(self, lines: str) -> Iterator[tuple[str, str]]:
-        """Yield the text and step of each marker."""
-        # A pattern that opens with a literal newline is far quicker to search for than `^`.
-        lines = "\n" + (re.sub(ESCAPE_SEQUENCE, "", lines) if "\x1b" in lines else lines)
-        if "\r" in lines:  # Of a line that was drawn several times, take the last marker.
-            lines = re.sub(rf"\n[^\n]*\r(?={MARKER_LINE}|{FENCE_LINE})", "\n", lines)
-        for line in re.finditer(rf"\n(?:{FENCE_LINE}|{MARKER_LINE})", lines):
-            listed, fence, info, opening, colon, rest = line.groups()
-            if fence and not self.fence:
-                self.fence = fence
-            elif fence and fence.startswith(self.fence) and not (listed or info.strip()):
-                self.fence = ""
-            elif not (fence or self.fence):
-                text = without_emphasis(opening, colon, clean(rest))
-                if marker := split_marker(text):
-                    yield marker
-
-
-def without_emphasis(opening: str, colon: str, rest: str) -> str:
-    """Return what follows the keyword, or '' where the line only quotes the keyword in prose."""
-    closing = opening[::-1].removeprefix(colon.replace(":", ""))
-    inside, closed, after = rest.rpartition(closing) if closing else ("", "", rest)
-    if not closed:
-        return rest
-    return inside + after if re.fullmatch(r"\.?( \(.*\))?", after) else ""
-
-
-def split_marker(text: str) -> tuple[str, str] | None:
-    step = ""
-    if label := re.search(FINAL_LABEL, text[-MAX_LABEL - 3 :]):
-        text, step = text[: -len(label[0])], label[1].strip()
-    if re.fullmatch(PLACEHOLDER, text):
-        return None
-    text = redact(text)
-    if len(text) > MAX_TEXT:
-        text = text[: MAX_TEXT - 1] + "…"
-    return text, "" if re.fullmatch(PLACEHOLDER, step) else redact(step)
-
-
-# === Settings files: adding our part to a person's file, and taking it out again. ================
-
-QUIETLY = " 2>/dev/null || true"  # A hook's status 2 blocks the tool call or loops the model.
-
-
-# Python compiles a script at every launch, which for this file takes longer than all the rest.
-# This runs it as an import would: from the bytecode that `setup` left, if that matches the file.
-LOADER = (
-    "import sys, importlib.machinery as m; sys.pycache_prefix, __file__ = sys.argv[1:3]; "
-    "del sys.argv[:2]; code = m.SourceFileLoader(__name__, __file__).get_code(__name__); "
-    "sys.pycache_prefix = None; exec(code)"
-)
-PYTHON_OPTIONS = ["-I", "-S", "-B", "-c"]
-
-
-class Launcher:
-    """How an agent starts Progress."""
-
-    def __init__(self, python: str, cache: str, program: str, home: str) -> None:
-        self.python = python
-        self.cache = cache
-        self.program = program
-        self.home = home
-
-    def command(self, *words: str) -> list[str]:
-        start = [self.python, *PYTHON_OPTIONS, LOADER, self.cache, self.program]
-        return [*start, *words, "--home", self.home]
-
-    def serve(self, agent: str) -> list[str]:
-        return self.command("serve", "-C", ".", "--agent", agent)
-
-    def hook_line(self, agent: str) -> str:
-        import shlex
-
-        return shlex.join(self.command("hook", agent)) + QUIETLY
-
-
-def launcher_in(command: object) -> Launcher | None:
-    """Recognise a command of ours, as a list or as a hook's line, wherever it points."""
-    import shlex
-
-    if isinstance(command, str) and command.endswith(QUIETLY):
-        with suppress(ValueError):
-            command = shlex.split(command.removesuffix(QUIETLY))
-    words = list(map(str, command)) if isinstance(command, list) else []
-    if len(words) < 11:
-        return None
-    python, *options, _loader, cache, program, subcommand = words[:9]
-    if options != PYTHON_OPTIONS or subcommand not in ("serve", "hook") or words[-2] != "--home":
-        return None
-    return Launcher(python, cache, program, home=words[-1])
-
-
-def may_replace_server(command: list[Any], launcher: Launcher | None) -> bool:
-    """Say whether the server named `progress` is ours. Wiring refuses to replace another."""
-    names = (os.path.basename(str(word)) for word in command)
-    program = next((name for name in names if not name.startswith(("python", "-"))), "")
-    by_hand = "serve" in command and program in (
-        "progress",
-        "progress.py",
-        os.path.basename(__file__),
-    )
-    if not command or by_hand or launcher_in(command):
-        return True
-    if launcher:
-        raise ValueError("another MCP server there is named progress")
-    return False
-
-
-class SettingsFile:
-    """A file that holds some of an agent's wiring. This base class is a file all our own."""
-
-    SIGNATURE = "Written by `progress setup`; `progress setup --remove` takes it away."
-    WHOLE_FILE = "/"  # In `kept`, beside paths such as `permissions/allow`.
-
-    def __init__(
-        self, path: str, holds: str, content: Callable[[Launcher], str] | None = None
-    ) -> None:
-        self.path = path
-        self.holds = holds
-        self.content = content
-        self.kept: set[str] = set()  # What was there, and empty, before the wiring went into it.
-
-    @contextmanager
-    def explaining_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError, RecursionError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise ProgressError(
-                f"cannot use {short_path(self.path)} ({cause}); mend it and run setup again"
-            ) from None
-
-    def read(self) -> str:
-        with suppress(FileNotFoundError), open(self.path, encoding="utf-8", newline="") as file:
-            return file.read()
-        return ""
-
-    def launchers(self) -> list[Launcher]:
-        with self.explaining_errors():
-            return list(filter(None, map(launcher_in, self.commands(self.read()))))
-
-    def commands(self, text: str) -> list[object]:
-        return [json.loads(found) for found in re.findall(r"(?m)^const \w+ = (\[.*\]);$", text)]
-
-    def edit(self, text: str, launcher: Launcher | None) -> str:
-        """Return the text wired to this launcher, or unwired if there is none."""
-        if text.strip() and self.SIGNATURE not in text:
-            if launcher:
-                raise ValueError("it is not the file that Progress writes")
-            return text
-        return self.content(launcher) if launcher and self.content else ""
-
-    def would_change(self, launcher: Launcher | None) -> bool:
-        with self.explaining_errors():
-            text = self.read()
-            return self.edit(text, launcher) != text
-
-    def change(self, launcher: Launcher | None) -> None:
-        with self.explaining_errors():
-            old = self.read()
-            new = self.edit(old, launcher)
-            if os.path.exists(self.path) and is_blank(old):
-                self.kept.add(self.WHOLE_FILE)
-            if is_blank(new) and self.WHOLE_FILE not in self.kept and not os.path.islink(self.path):
-                os.remove(self.path)
-            else:
-                write_atomically(self.path, new.encode(errors="backslashreplace"))
-
-
-def is_blank(text: str) -> bool:
-    return text.strip() in ("", "{}")
-
-
-def write_atomically(path: str, data: bytes) -> None:
-    """Replace the file that the path leads to, keeping its mode. A new one is private."""
-    path = os.path.realpath(path)
-    make_folder(os.path.dirname(path))
-    draft = f"{path}.{os.getpid()}.tmp"
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if os.path.exists(path):
-            os.chmod(draft, os.stat(path).st_mode)
-        os.replace(draft, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(draft)
-
-
-class JsonFile(SettingsFile):
-    """A JSON file of settings. Each of its `parts` wires or unwires one thing in `data`."""
-
-    def __init__(
-        self, path: str, holds: str, *parts: Callable[[JsonFile, Launcher | None], None]
-    ) -> None:
-        super().__init__(path, holds)
-        self.parts = parts
-        self.data: Json = {}
-        self.touched: set[tuple[str, ...]] = set()
-
-    @staticmethod
-    def parse(text: str) -> Json:
-        data = json.loads(text.lstrip("\ufeff").strip() or "{}")
-        if not isinstance(data, dict):
-            raise ValueError("it is not a JSON object")
-        return data
-
-    def commands(self, text: str) -> list[object]:
-        data = self.parse(text)
-        hooks = [dig(hook, "command") for _, _, _, hook in each_hook(data)]
-        return [*hooks, server_command(dig(data, "mcpServers", "progress"))]
-
-    def at(self, *keys: str, kind: type = dict) -> Any:
-        """Return the object or list under these keys, making it if need be."""
-        node: Any = self.data
-        for depth, key in enumerate(keys, 1):
-            wanted = kind if depth == len(keys) else dict
-            node = node.setdefault(key, wanted())
-            if not isinstance(node, wanted):
-                raise ValueError(f"{key} should be {'a list' if wanted is list else 'an object'}")
-            self.touched.add(keys[:depth])
-        return node
-
-    def edit(self, text: str, launcher: Launcher | None) -> str:
-        before, self.data = self.parse(text), self.parse(text)
-        for part in self.parts:
-            part(self, launcher)
-        for keys in sorted(self.touched, key=len, reverse=True):
-            if dig(before, *keys) in ([], {}):
-                self.kept.add("/".join(keys))
-            needless = "/".join(keys) not in self.kept or dig(before, *keys) is None
-            if dig(self.data, *keys) in ([], {}) and needless:
-                del dig(self.data, *keys[:-1])[keys[-1]]
-        if self.data == before:
-            return text
-        indent = re.search(r"\n([ \t]+)\S", text)
-        new = json.dumps(self.data, indent=indent[1] if indent else 2, ensure_ascii=False)
-        new += "\n" * (text.endswith("\n") or not text)
-        return new.replace("\n", "\r\n") if "\r\n" in text else new
-
-
-def as_list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def server_command(server: object) -> list[Any]:
-    return [dig(server, "command"), *as_list(dig(server, "args"))] if server else []
-
-
-def each_hook(data: Json) -> Iterator[tuple[str, tuple[int, int], Json, Any]]:
-    """Yield the event, the position, the group and the entry of every hook in a hooks file."""
-    for event in data["hooks"] if isinstance(data.get("hooks"), dict) else ():
-        for group_number, group in enumerate(as_list(data["hooks"][event])):
-            for number, hook in enumerate(as_list(dig(group, "hooks"))):
-                yield event, (group_number, number), group, hook
-
-
-# A string, a comment, a bare key or value, or one sign. Spaces lie between tokens.
-TOML_TOKEN = r'''(?x)[ \t\ufeff]*(
-      """(?:[^"\\]|\\[\s\S]|""?(?!"))*"{3,5} | \'\'\'(?:[^']|''?(?!'))*'{3,5}
-    | "(?!"")(?:[^"\\\n]|\\.)*" | '(?!'')[^'\n]*' | \#[^\r\n]*
-    | (?:\d{4}-\d\d-\d\d\ (?=\d))?[\w+:-]+ | \r?\n | \Z | .
-)'''
-TOML_KEY = r"[sw](?:\.[sw])*"
-TOML_SCALAR = r"(?:true|false|[+-]?(?:inf|nan|\d[\w+: -]*))"
-
-
-class Statement:
-    """A TOML header, assignment, comment or blank line, with the line break before it."""
-
-    def __init__(self, source: str, table: tuple[str, ...], tokens: Sequence[str] = ()) -> None:
-        self.source = source
-        self.comment = ""
-        self.is_header = bool(tokens) and tokens[0] == "["
-        cut = tokens.index("=") if "=" in tokens else len(tokens)
-        names = tuple(toml_string(token) for token in tokens[:cut] if token not in "[].")
-        self.table = names if self.is_header else table
-        self.key = names if self.is_header or not tokens else table + names
-        self.values = [toml_string(token) for token in tokens[cut + 1 :] if token not in "[]{},.="]
-
-
-def toml_string(token: str) -> str:
-    with suppress(ValueError):
-        return str(json.loads(token, strict=False)) if token[0] == '"' else token.strip("'")
-    return token.strip('"')
-
-
-def toml_letter(token: str) -> str:
-    """Return `s` for a string, `v` for another scalar, `w` for another word, or else the sign."""
-    if token[0] in "\"'" and len(token) > 1:
-        return "s"
-    if re.fullmatch(TOML_SCALAR, token):
-        return "v"
-    return "w" if re.match(r"[\w-]", token) else token
-
-
-def is_toml_statement(tokens: Sequence[str]) -> bool:
-    """Accept nothing, a header, or what reduces to one `k`ey with its `=` and one `V`alue."""
-    shape = "".join(map(toml_letter, tokens))
-    if re.fullmatch(rf"|\[{TOML_KEY}\]|\[\[{TOML_KEY}\]\]", shape.replace("v", "w")):
-        return True
-    shape = re.sub(r"(?<![^{,])[swv](?:\.[swv])*=", "k", shape)
-    shape, nested = re.sub(r"s|v(?:\.v)?", "V", shape), 1
-    while nested:
-        shape, nested = re.subn(r"\[(?:V,)*V?\]|\{(?:kV,)*(?:kV)?\}", "V", shape)
-    return shape == "kV"
-
-
-def read_toml(text: str) -> list[Statement]:
-    """Split TOML into statements that join up to the same text. Python 3.9 has no `tomllib`."""
-    statements = [Statement("", ())]
-    tokens: list[str] = []
-    start = end = depth = 0
-    defined: set[tuple[str, ...]] = set()
-    for match in re.finditer(TOML_TOKEN, text):
-        token = match[1]
-        if token.strip("\r\n") and token[0] != "#":
-            tokens.append(token)
-            end = match.end()
-            depth += (token in "[{") - (token in "]}")
-        elif not token or (token[-1] == "\n" and depth <= 0):
-            statement = Statement(text[start : match.start(1)], statements[-1].table, tokens)
-            if tokens[:2] == ["[", "["]:  # Each item of a list of tables has its keys anew.
-                defined = {key for key in defined if key[: len(statement.key)] != statement.key}
-            if depth or not is_toml_statement(tokens) or (tokens and statement.key in defined):
-                line = text.count("\n", 0, start + 2) + 1
-                raise ValueError(f"line {line} is not valid TOML")
-            statement.comment = text[max(start, end) : match.start(1)]
-            statements.append(statement)
-            defined.add(statement.key)
-            tokens, start = [], match.start(1)
-            if not token:
-                break
-    return statements[1:]
-
-
-class CodexConfig(SettingsFile):
-    """The server's table in Codex's `config.toml`. Every other byte stays as it is."""
-
-    TABLE = ("mcp_servers", "progress")
-
-    def values(self) -> TomlValues:
-        with self.explaining_errors():
-            return {statement.key: statement.values for statement in read_toml(self.read())}
-
-    def commands(self, text: str) -> list[object]:
-        return [self.server_in(read_toml(text))]
-
-    def server_in(self, statements: Sequence[Statement]) -> list[str]:
-        values = {s.key[2:]: s.values for s in statements if s.key[:2] == self.TABLE}
-        return [word for key in ("command", "args", "url") for word in values.get((key,), ())]
-
-    def edit(self, text: str, launcher: Launcher | None) -> str:
-        statements = read_toml(text)
-        if not may_replace_server(self.server_in(statements), launcher):
-            return text
-        if launcher:
-            self.wire(statements, launcher.serve("codex"), "\r\n" if "\r\n" in text else "\n")
-        else:
-            for gap, statement in zip([Statement("", ()), *statements], statements):
-                if statement.table[:2] == self.TABLE and statement.key:
-                    statement.source = ""
-                    if statement.is_header and gap.source.isspace():
-                        gap.source = ""
-        new = "".join(statement.source for statement in statements)
-        return new if text else new.lstrip() + "\n" * bool(new)
-
-    def wire(self, statements: list[Statement], command: list[str], newline: str) -> None:
-        for s in statements:
-            if (
-                s.key
-                and s.key[:2] == self.TABLE[: len(s.key)]
-                and len(s.table) < 2
-                and not s.is_header
-            ):
-                raise ValueError("write its MCP servers as [mcp_servers.NAME] tables, not inline")
-        header = next((s for s in statements if s.is_header and s.key == self.TABLE), None)
-        if not header:
-            gap = newline * bool("".join(s.source for s in statements).strip())
-            header = Statement(gap + newline + "[mcp_servers.progress]", self.TABLE)
-            statements.insert(len(statements) - (statements[-1].source == newline), header)
-        # Without the last line, Codex hides the tool's description behind a search.
-        wanted = {"command": command[0], "args": command[1:], "omit_tools_from": ["deferred"]}
-        for key, value in wanted.items():
-            old = next((s for s in statements if s.key == (*self.TABLE, key)), None)
-            line = f"{newline}{key} = {json.dumps(value, ensure_ascii=False)}".replace(
-                "\x7f", r"\u007f"
-            )
-            if not old:
-                header.source += line
-            elif old.values != (as_list(value) or [value]):
-                old.source = line + old.comment
-
-
-# === Agents: all that differs between them. A fifth needs a class here, and nothing else. ========
-
-CLAUDE_TOOL = "mcp__progress__progress"
-
-
-class Agent:
-    """An agent that `setup` can wire. Its name is also its command."""
-
-    name = ""
-    clue = b""  # Every transcript line that holds the agent's own words holds this.
-    hooks: tuple[tuple[str, str | None, Json], ...] = ()  # Event, matcher, and further keys.
-
-    def folder(self) -> str:
-        raise NotImplementedError
-
-    def files(self) -> list[SettingsFile]:
-        """Return the files of its wiring, the one with the hooks first."""
-        raise NotImplementedError
-
-    def said(self, record: object) -> tuple[object, object] | None:
-        """Return the id and the text of a transcript's record, if it is the agent's own words."""
-        raise NotImplementedError
-
-    def start_folder(self, payload: Json) -> str:
-        return str(payload.get("cwd") or ".")
-
-    def wait_for_transcript(self, payload: Json, path: str) -> None:
-        """Return once what was said before this event is in the file."""
-
-    def obstacles(self) -> list[str]:
-        """Return what keeps complete wiring from working, each with its cure."""
-        return []
-
-    def path(self, *names: str) -> str:
-        return os.path.join(self.folder(), *names)
-
-    def wire_server(self, file: JsonFile, launcher: Launcher | None) -> None:
-        servers = file.at("mcpServers")
-        if not may_replace_server(server_command(servers.get("progress")), launcher):
-            return
-        if launcher:
-            command, *args = launcher.serve(self.name)
-            file.at("mcpServers", "progress").update(command=command, args=args)
-        else:
-            servers.pop("progress", None)
-
-    def wire_hooks(self, file: JsonFile, launcher: Launcher | None) -> None:
-        """Update our hooks where they stand, drop those not wanted, and append the rest."""
-        line = {"type": "command", "command": launcher.hook_line(self.name)} if launcher else {}
-        wanted = {(event, matcher): {**line, **more} for event, matcher, more in self.hooks if line}
-        for event, position, group, hook in reversed(list(each_hook(file.data))):
-            if not launcher_in(dig(hook, "command")):
-                continue
-            if entry := wanted.pop((event, str(group.get("matcher") or "") or None), None):
-                hook.update(entry)
-                continue
-            del group["hooks"][position[1]]
-            groups = file.at("hooks", event, kind=list)
-            if not group["hooks"] and self.may_shift(event, range(position[0] + 1, len(groups))):
-                del groups[position[0]]
-        for (event, matcher), entry in wanted.items():
-            matching = {"matcher": matcher} if matcher else {}
-            file.at("hooks", event, kind=list).append({**matching, "hooks": [entry]})
-
-    def may_shift(self, event: str, group_numbers: range) -> bool:
-        """Say whether these groups of hooks may move up a place."""
-        return True
-
-
-def text_blocks(content: object, kind: str) -> str:
-    return "\n".join(str(b.get("text")) for b in as_list(content) if dig(b, "type") == kind)
-
-
-class ClaudeState(JsonFile):
-    """`.claude.json`, which running agents rewrite too, each holding a folder as the lock."""
-
-    def change(self, launcher: Launcher | None) -> None:
-        lock = self.path + ".lock"
-        with self.explaining_errors():
-            make_folder(os.path.dirname(lock))
-            for _ in range(200):  # Claude too takes a lock of ten seconds as abandoned.
-                with suppress(FileExistsError):
-                    os.mkdir(lock)
-                    break
-                time.sleep(0.05)
-        try:
-            super().change(launcher)
-        finally:
-            with suppress(OSError):
-                os.rmdir(lock)
-
-
-class Claude(Agent):
-    name = "claude"
-    clue = b'"assistant"'
-    hooks = (
-        ("SessionStart", None, {}),  # Gives the instruction, after a compaction too.
-        ("PreToolUse", None, {"async": True}),  # Leaves a trail while the agent works.
-        ("PreToolUse", CLAUDE_TOOL, {}),  # Files the intent before its report.
-        ("Stop", None, {}),
-    )
-
-    def folder(self) -> str:
-        return folder_from("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
-
-    def files(self) -> list[SettingsFile]:
-        state = os.path.join(
-            folder_from("CLAUDE_CONFIG_DIR") or os.path.expanduser("~"), ".claude.json"
-        )
-        return [
-            JsonFile(
-                self.path("settings.json"), "hooks and approval", self.wire_hooks, self.approve
-            ),
-            ClaudeState(state, "server", self.wire_server),
-        ]
-
-    @staticmethod
-    def approve(file: JsonFile, launcher: Launcher | None) -> None:
-        allowed = file.at("permissions", "allow", kind=list)
-        if not launcher:
-            allowed[:] = [rule for rule in allowed if rule != CLAUDE_TOOL]
-        elif CLAUDE_TOOL not in allowed:
-            allowed.append(CLAUDE_TOOL)
-
-    def obstacles(self) -> list[str]:
-        file, found = self.files()[0], []
-        settings = JsonFile.parse(file.read())
-        if settings.get("disableAllHooks"):
-            found.append(f"hooks are off; take disableAllHooks out of {short_path(file.path)}")
-        for rule in as_list(dig(settings, "permissions", "deny")):
-            if rule in (CLAUDE_TOOL, "mcp__progress", "mcp__progress__*", "mcp__*"):
-                found.append(f"the tool is denied; take {rule} out of {short_path(file.path)}")
-        return found
-
-    def said(self, record: object) -> tuple[object, object] | None:
-        if dig(record, "type") != "assistant":
-            return None
-        return dig(record, "uuid"), text_blocks(dig(record, "message", "content"), "text")
-
-    def start_folder(self, payload: Json) -> str:
-        return folder_from("CLAUDE_PROJECT_DIR") or super().start_folder(payload)  # cwd follows cd.
-
-    def wait_for_transcript(self, payload: Json, path: str) -> None:
-        deadline = time.monotonic() + 1
-        # A subagent's call never reaches the parent's transcript.
-        while not payload.get("agent_id") and time.monotonic() < deadline:
-            with open(path, "rb") as file:
-                start = file.seek(max(0, os.path.getsize(path) - 2**18))
-                if self.has_caught_up(payload, file.read(), whole=not start):
-                    return
-            time.sleep(0.01)
-
-    def has_caught_up(self, payload: Json, tail: bytes, whole: bool) -> bool:
-        call, last_words = payload.get("tool_use_id"), payload.get("last_assistant_message")
-        if json.dumps(call).encode() in tail if call else not last_words:
-            return True
-        foreign = whole and bool(tail)  # Cursor and VS Code run these hooks too.
-        for record in map(parse_record, reversed(tail.splitlines())):
-            if dig(record, "type") in ("user", "assistant"):
-                _, words = self.said(record) or (None, "")
-                return (
-                    not call
-                    and bool(words)
-                    and str(last_words).strip().endswith(str(words).strip())
-                )
-            foreign = foreign and not dig(record, "sessionId")
-        return foreign
+    id: object
+    said_ms: int
+    markers: Sequence[Words]
 
 
 def parse_record(line: bytes) -> object:
-    with suppress(ValueError, RecursionError):
-        return json.loads(line.decode("utf-8-sig", "replace"))
+    """Return what a line of JSON holds, or None if it is broken or too long."""
+    if len(line) <= MAX_RECORD:
+        with suppress(ValueError, RecursionError):
+            return json.loads(line.decode("utf-8-sig", "replace"))
     return None
 
 
-class Codex(Agent):
-    name = "codex"
-    clue = b'"AgentMessage"'
-    hooks = Claude.hooks
-
-    def folder(self) -> str:
-        return folder_from("CODEX_HOME") or os.path.expanduser("~/.codex")
-
-    def files(self) -> list[SettingsFile]:
-        return [JsonFile(self.path("hooks.json"), "hooks", self.wire_hooks), self.config()]
-
-    def config(self) -> CodexConfig:
-        return CodexConfig(self.path("config.toml"), "server")
-
-    def said(self, record: object) -> tuple[object, object] | None:
-        item = dig(record, "payload", "item")
-        kinds = dig(record, "type"), dig(record, "payload", "type"), dig(item, "type")
-        if kinds != ("event_msg", "item_completed", "AgentMessage"):
-            return None
-        # The id is the model provider's, and need not be unique.
-        return (item.get("id"), dig(record, "timestamp")), text_blocks(item.get("content"), "Text")
-
-    def trust(self, settings: TomlValues, event: str) -> TomlValues:
-        """Return what Codex keeps on this event's hooks, by group, number and key."""
-        ours = [os.path.realpath(self.path("hooks.json")), self.label(event)]
-        found = {}
-        for key, values in settings.items():
-            if key[:2] == ("hooks", "state") and len(key) == 4:
-                path, *place = key[2].rsplit(":", 3)
-                if [os.path.realpath(path), *place[:1]] == ours:
-                    found[(*place[1:], key[3])] = values
-        return found
-
-    @staticmethod
-    def label(event: str) -> str:
-        return re.sub(r"\B(?=[A-Z])", "_", event).lower()
-
-    def may_shift(self, event: str, group_numbers: range) -> bool:
-        """Trust goes by position, so a trusted hook of the person's needs an empty group above."""
-        trusted = {place[0] for place in self.trust(self.config().values(), event)}
-        return trusted.isdisjoint(map(str, group_numbers))
-
-    def obstacles(self) -> list[str]:
-        import hashlib
-
-        config = self.config()
-        settings = config.values()
-        if settings.get((*config.TABLE, "enabled")) == ["false"]:
-            return [
-                f"the server is disabled; take `enabled = false` out of {short_path(config.path)}"
-            ]
-        for event, (group_number, number), group, hook in each_hook(
-            JsonFile.parse(self.files()[0].read())
-        ):
-            if not launcher_in(dig(hook, "command")):
-                continue
-            entry = {
-                **group,
-                "event_name": self.label(event),
-                "hooks": [{"async": False, "timeout": 600, **hook}],
-            }
-            canonical = json.dumps(entry, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-            digest = "sha256:" + hashlib.sha256(canonical.encode(errors="replace")).hexdigest()
-            trust, place = self.trust(settings, event), (str(group_number), str(number))
-            if trust.get((*place, "trusted_hash")) != [digest]:
-                return ["Codex does not trust the hooks yet; open `codex` and trust them"]
-            if trust.get((*place, "enabled")) == ["false"]:
-                return ["a hook is disabled in Codex; enable it there, under /hooks"]
-        return []
+def time_of(record: object) -> int | None:
+    """Read a record's time as every Python does. Before 3.11, `fromisoformat` takes few forms."""
+    stamp = dig(record, "timestamp")
+    if type(stamp) in (int, float) and 0 < stamp < 10**14:
+        return int(stamp if stamp > 10**11 else stamp * 1000)  # Milliseconds, or else seconds.
+    parts = re.fullmatch(TIMESTAMP, str(stamp).strip())
+    if not parts:
+        return None
+    zone = ""
+    if parts["utc"] or parts["hours"]:
+        zone = f"{parts['hours'] or '+00'}:{parts['minutes'] or '00'}"
+    with suppress(ValueError, OverflowError):
+        seconds = datetime.fromisoformat(parts["clock"] + zone).timestamp()
+        return int(seconds) * 1000 + round(float(parts["fraction"] or 0) * 1000)
+    return None
 
 
-class Gemini(Agent):
-    name = "gemini"
-    clue = b'"gemini"'
-    # Without a name, its screen shows the whole command. It keeps the server's instructions.
-    hooks = (("BeforeTool", None, {"name": "progress"}), ("AfterAgent", None, {"name": "progress"}))
-    POLICY = f"""# {SettingsFile.SIGNATURE}
-[[rule]]
-mcpName = "progress"
-toolName = "progress"
-decision = "allow"
-priority = 100
-"""
-
-    def folder(self) -> str:
-        return os.path.join(folder_from("GEMINI_CLI_HOME") or os.path.expanduser("~"), ".gemini")
-
-    def files(self) -> list[SettingsFile]:
-        extension = self.path("extensions", "progress")
-        return [
-            JsonFile(os.path.join(extension, "hooks", "hooks.json"), "hooks", self.wire_hooks),
-            JsonFile(
-                os.path.join(extension, "gemini-extension.json"), "server", self.wire_extension
-            ),
-            SettingsFile(self.path("policies", "progress.toml"), "approval", lambda _: self.POLICY),
-        ]
-
-    def wire_extension(self, file: JsonFile, launcher: Launcher | None) -> None:
-        ours = launcher_in(server_command(dig(file.data, "mcpServers", "progress")))
-        if launcher and file.data and not ours:
-            raise ValueError("another extension is named progress")
-        if launcher:
-            file.data.update(name="progress", version="1.0.0")
-            self.wire_server(file, launcher)
-        elif ours:
-            file.data.clear()
-
-    def said(self, record: object) -> tuple[object, object] | None:
-        # After /compress, old replies come again under new ids, with a list as their content.
-        own = dig(record, "type") == "gemini" and isinstance(dig(record, "content"), str)
-        return (dig(record, "id"), dig(record, "content")) if own else None
+def speech_in(agent: Agent, record: object) -> Speech | None:
+    return next((speech for speech in agent.speech if fits(record, speech.when)), None)
 
 
-class Opencode(Agent):
-    """It has no transcript, so its plugin puts the records in the hook's payload."""
-
-    name = "opencode"
-    PLUGIN = """
-export const Progress = async ({ directory }) => {
-  const conversation = `${process.pid}-${Date.now()}-${directory}`;
-  const summaries = new Set(), calls = new Set(), unfinished = new Map();
-  let records = [];
-  const file = () => {
-    const started = Date.now();
-    const input = JSON.stringify({ session_id: conversation, cwd: directory, records });
-    spawnSync(HOOK[0], HOOK.slice(1), { input, cwd: "/", timeout: 10000 });
-    // A hook that took two seconds met a locked journal: the next one gets these again.
-    if (Date.now() - started < 2000) records = [];
-  };
-  // A throw in a hook would kill the turn.
-  const safely = (hook) => async (...values) => { try { await hook(...values); } catch {} };
-  await safely(file)(); // Settles the project while the folder is still there.
-  return {
-    config: safely((config) => {
-      (config.mcp ??= {}).progress ??= { type: "local", command: SERVE };
-      const rules = (config.permission ??= {});
-      if (typeof rules === "object" && !Object.keys(rules).some((r) => r.startsWith("progress")))
-        rules.progress_progress = "allow";
-    }),
-    event: safely(({ event: { type, properties: { info, part } } }) => {
-      if (type === "session.idle" && records.length) file();
-      if (type === "message.updated" && info.summary === true) summaries.add(info.id);
-      if (type !== "message.part.updated") return;
-      if (part.tool === "progress_progress") calls.add(part.callID);
-      if (part.type === "text" && part.time && !part.time.end)
-        unfinished.set(part.id, part.sessionID);
-      else unfinished.delete(part.id);
-    }),
-    "experimental.text.complete": safely(({ messageID, partID }, { text }) => {
-      if (summaries.has(messageID) || !/intent[*_`]*:/i.test(text)) return;
-      records.push({ id: partID, timestamp: new Date().toISOString(), text });
-      file();
-    }),
-    // A tool starts before the text in front of it is complete: hold the report for its intent.
-    "tool.execute.before": safely(async ({ tool, sessionID, callID }) => {
-      if (tool !== "progress_progress") return;
-      const ready = () => calls.has(callID) && ![...unfinished.values()].includes(sessionID);
-      for (let waited = 0; waited < 2000 && !ready(); waited += 10)
-        await new Promise((resume) => setTimeout(resume, 10));
-      if (records.length) file();
-    }),
-  };
-};
-"""
-
-    def folder(self) -> str:
-        return os.path.join(config_folder(), "opencode")
-
-    def files(self) -> list[SettingsFile]:
-        return [
-            SettingsFile(
-                self.path("plugins", "progress.js"), "server, hooks and approval", self.plugin
-            )
-        ]
-
-    def plugin(self, launcher: Launcher) -> str:
-        return (
-            f'// {SettingsFile.SIGNATURE}\nimport {{ spawnSync }} from "node:child_process";\n\n'
-            f"const SERVE = {json.dumps(launcher.serve(self.name))};\n"
-            f"const HOOK = {json.dumps(launcher.command('hook', self.name))};\n{self.PLUGIN}"
-        )
-
-    def said(self, record: object) -> tuple[object, object] | None:
-        return dig(record, "id"), dig(record, "text")
+def text_of(record: object, speech: Speech) -> str:
+    content = field(record, speech.text)
+    if isinstance(content, str):
+        return content
+    if speech.blocks is None:
+        return ""
+    texts = [dig(block, "text") for block in as_list(content) if fits(block, speech.blocks)]
+    return "\n".join(text for text in texts if isinstance(text, str))
 
 
-AGENTS = {agent.name: agent for agent in (Claude(), Codex(), Gemini(), Opencode())}
+class Findings:
+    """Collects the messages that have markers and are not filed yet."""
+
+    def __init__(self, agent: Agent, journal: Journal) -> None:
+        self.agent = agent
+        self.journal = journal
+        self.messages: list[Message] = []
+        self.loss = ""  # Why a marker that was found cannot be filed.
+        self.bookmark: Bookmark | None = None  # Where the next look may start.
+        self.bytes_read = 0
+
+    def take(self, record: object, position: int) -> None:
+        speech = speech_in(self.agent, record)
+        text = text_of(record, speech) if speech else ""
+        if not speech or "intent" not in text.lower():
+            return
+        said_ms = time_of(record)
+        ids = [field(record, path) for path in speech.id]
+        if not any(ids):
+            ids = [said_ms, position]
+        message_id = ids[0] if len(ids) == 1 else ids
+        if self.journal.conversations.is_filed(self.agent.name, message_id):
+            return
+        markers = list(MarkerParser().feed(text))
+        if markers and said_ms is None:  # It may be from a time when collection was off.
+            self.loss = "its time cannot be read"
+        elif markers and said_ms:
+            self.messages.append(Message(id=message_id, said_ms=said_ms, markers=markers))
+
+    def read(self, path: str) -> None:
+        """Go on from the bookmark. A rewritten file is read again, which files nothing twice."""
+        bookmark = self.journal.conversations.bookmark(path)
+        with open(path, "rb", buffering=2**16) as file:
+            start = bookmark.position if bookmark_at(file, bookmark.position) == bookmark else 0
+            if not start and self.agent.replays_forks:
+                start = end_of_replay(file)
+            position = file.seek(start)
+            for line in read_lines(file, MAX_RECORD):
+                is_complete = line.endswith(b"\n") or len(line) > MAX_RECORD
+                if b"intent" in line.lower():
+                    self.take_line(line, position, is_complete)
+                if not is_complete:
+                    break
+                position = file.tell() if len(line) > MAX_RECORD else position + len(line)
+            self.bookmark = bookmark_at(file, position)
+            self.bytes_read = position - start
+
+    def take_line(self, line: bytes, position: int, is_complete: bool) -> None:
+        record = parse_record(line)
+        if isinstance(record, dict):
+            self.take(record, position)
+        elif is_complete and re.search(RAW_MARKER, line):
+            kinds = [kind for speech in self.agent.speech for kind in speech.when.values()]
+            if len(line) <= MAX_RECORD:
+                self.loss = "its line of the transcript is not a JSON object"
+            elif any(json.dumps(kind).encode() in line[:4096] for kind in kinds):
+                self.loss = "its line of the transcript is over 8 MiB"
 
 
-# === Intents: filing markers, from a transcript or from a pipe. ==================================
-
-HOOK_WAIT = 2.0
-MAX_RECORD = 2**21  # No model says this much at once; a longer line is a tool's output.
-
-
-def intents_in(agent: Agent, record: object, since_ms: int) -> Iterator[Intent]:
-    said = agent.said(record)
-    if not said:
-        return
-    try:
-        moment = datetime.fromisoformat(str(dig(record, "timestamp")).replace("Z", "+00:00"))
-    except ValueError:
-        return  # It may be from a time when collection was off.
-    said_ms = round(moment.timestamp() * 1000)
-    if said_ms >= since_ms:
-        for number, (text, step) in enumerate(MarkerParser().feed(str(said[1]))):
-            key = json.dumps([agent.name, said[0] or said_ms, number])
-            yield Intent(text, step, said_ms, key)
+def bookmark_at(file: IO[bytes], position: int) -> Bookmark:
+    start = file.seek(max(0, position - 256))
+    return Bookmark(position=position, checksum=crc32(file.read(position - start)))
 
 
-def read_transcript(
-    agent: Agent, path: str, bookmark: Bookmark | None, since_ms: int
-) -> Iterator[tuple[list[Intent], Bookmark]]:
-    """Go on from the bookmark, and yield batches of intents, each with the place after it."""
-    from binascii import crc32
+def end_of_replay(file: IO[bytes]) -> int:
+    """Return where a forked thread's own records begin.
 
-    with open(path, "rb", buffering=2**16) as file:
-
-        def mark(position: int) -> Bookmark:
-            start = file.seek(max(0, position - 256))
-            return path, position, crc32(file.read(position - start))
-
-        # A file that was rewritten is read again. No marker is filed twice, whatever is read.
-        start = file.seek(bookmark[1] if bookmark and mark(bookmark[1]) == bookmark else 0)
-        intents: list[Intent] = []
-        for line in read_lines(file, MAX_RECORD):
-            if line and agent.clue in line and b"intent" in line.lower():
-                intents += intents_in(agent, parse_record(line), since_ms)
-            if line and not line.endswith(b"\n"):  # It is still being written.
-                position = file.tell() - len(line)
-                break
-            if len(intents) >= 1000:
-                yield intents, mark(file.tell())
-                intents = []
-        else:
-            position = file.tell()
-        if intents or position - start > 2**16:  # To read a little again costs less than a write.
-            yield intents, mark(position)
+    Its parent's are copied in one burst, which ends at a pause or where the thread names itself.
+    """
+    file.seek(0)
+    lines = read_lines(file, MAX_RECORD)
+    opening = parse_record(next(lines, b""))
+    if not fits(opening, {"payload.forked_from_id": ".+", "payload.history_mode": "legacy|"}):
+        return 0
+    thread, last_ms, position = field(opening, "payload.id"), time_of(opening) or 0, file.tell()
+    for record in map(parse_record, lines):
+        ms = time_of(record) or last_ms
+        if ms - last_ms > 100 or (thread and field(record, "payload.thread_id") == thread):
+            break
+        last_ms, position = ms, file.tell()
+    return position
 
 
-def handle_hook(agent: Agent, journal: Journal, payload: object) -> None:
-    if not isinstance(payload, dict):
-        raise ProgressError("its input was not a JSON object")
-    since_ms = journal.collecting_since(agent.name)
-    if since_ms is not None and payload.get("hook_event_name") == "SessionStart":
-        context = {"hookEventName": "SessionStart", "additionalContext": INSTRUCTION}
-        print(json.dumps({"hookSpecificOutput": context}), flush=True)
-    path = str(payload.get("transcript_path") or "")
-    conversation = json.dumps([agent.name, payload.get("session_id") or path])
-    project, bookmark = journal.recall(conversation, path)
-    if not project:
-        project = find_project(agent.start_folder(payload))
-        journal.remember(conversation, project)
-    if since_ms is None:
-        return
-    if not agent.clue:
-        records = as_list(payload.get("records"))
-        if intents := [intent for r in records for intent in intents_in(agent, r, since_ms)]:
-            journal.file(project, agent.name, intents)
-    elif os.path.isfile(path):
-        agent.wait_for_transcript(payload, path)
-        for intents, place in read_transcript(agent, path, bookmark, since_ms):
-            journal.file(project, agent.name, intents, place)
+def wait_for_transcript(agent: Agent, payload: Json, path: str) -> None:
+    """Return once what was said before this event is in the file, or after a second."""
+    if agent.logs_hooks_if and not os.environ.get(agent.logs_hooks_if):
+        return  # Another program runs this agent's hooks, and gives no sign.
+    if not agent.logs_hooks_if and not os.path.isfile(path):
+        return  # This conversation keeps no transcript.
+    deadline = time.monotonic() + 1
+    while time.monotonic() < deadline:
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            file.seek(max(0, os.path.getsize(path) - 2**18))
+            if has_caught_up(agent, payload, file.read()):
+                return
+        time.sleep(0.005)
 
 
-def failure_path(home: str, agent: str) -> str:
-    return os.path.join(home, f"{agent}-hook-failure.txt")
+def has_caught_up(agent: Agent, payload: Json, tail: bytes) -> bool:
+    if agent.logs_hooks_if:
+        starts = (parse_record(line) for line in tail.splitlines() if b'"hook.start"' in line)
+        return any((time_of(start) or 0) >= (time_of(payload) or 0) for start in starts)
+    if payload.get(agent.call_field):
+        return json.dumps(payload[agent.call_field]).encode() in tail
+    if payload.get("notification_type"):  # A dialog is about a call, which a reply has made.
+        return latest_reply(agent, tail) is not None
+    last_words = str(payload.get("last_assistant_message") or "").strip()
+    if not last_words:
+        return True
+    reply = latest_reply(agent, tail)
+    return bool(reply and last_words.endswith(reply))
 
 
-def hook_failure(home: str, agent: str) -> list[str]:
-    return read_bytes(failure_path(home, agent)).decode(errors="replace").splitlines()
-
-
-def forget_failure(home: str, agent: str) -> None:
-    with suppress(OSError):
-        os.remove(failure_path(home, agent))
-
-
-@contextmanager
-def noting_failure(home: str, agent: str) -> Iterator[None]:
-    """Keep a hook's failure from the agent, and for `status`, until a later hook succeeds."""
-    try:
-        yield
-    except Exception as error:
-        # The words of any other error might quote the agent's.
-        known = isinstance(error, (ProgressError, OSError))
-        cause = str(error) if known else f"{type(error).__name__} in Progress; upgrade it"
-        with suppress(OSError):
-            line = f"a hook failed at {full_time(now_ms())}: {harmless(cause)}\n"
-            write_atomically(failure_path(home, agent), line.encode())
-    else:
-        forget_failure(home, agent)
+def latest_reply(agent: Agent, tail: bytes) -> str | None:
+    """Return the text of the last record, unless a prompt or a tool's result has come since."""
+    for record in map(parse_record, reversed(tail.splitlines())):
+        speech = speech_in(agent, record)
+        if speech:
+            return text_of(record, speech).strip()
+        if dig(record, "type") in ("user", "tool_result"):
+            break
+    return None
 
 
 def whole_lines(chunks: Iterable[bytes]) -> Iterator[str]:
@@ -1965,220 +2678,640 @@ def whole_lines(chunks: Iterable[bytes]) -> Iterator[str]:
     yield pending.decode(errors="replace")
 
 
-def watch(journal: Journal, project: Project, agent: str) -> None:
+def watch(journal: Journal, source: Source) -> None:
     """Copy stdin to stdout, and file its markers on a thread, so that no lock holds it up."""
     import queue
     import threading
 
-    batches: queue.Queue[list[Intent] | None] = queue.Queue(maxsize=1000)
+    batches: queue.Queue[list[Words]] = queue.Queue(maxsize=1000)
     failures: list[ProgressError] = []
 
     def file_batches() -> None:
-        for intents in iter(batches.get, None):
+        for markers in iter(batches.get, []):
             try:
-                journal.file(project, agent, intents)
+                with journal.writing():
+                    for marker in markers if journal.switches.is_on(source.agent) else ():
+                        journal.entries.append(marker, source, now_ms())
             except ProgressError as error:
                 failures[:] = [error]
 
     def copy() -> Iterator[bytes]:
-        while chunk := os.read(0, 2**16):
+        for chunk in iter(lambda: os.read(0, 2**16), b""):
             write_out(chunk)
             yield chunk
 
     filer, parser = threading.Thread(target=file_batches, daemon=True), MarkerParser()
     filer.start()
-    try:
-        for lines in whole_lines(copy()):
-            if intents := [Intent(text, step) for text, step in parser.feed(lines)]:
-                batches.put(intents)
-    finally:
-        batches.put(None)
-        filer.join()
+    with suspension_put_off():  # So Ctrl-Z goes to the filer, which knows when it has the lock.
+        try:
+            for lines in whole_lines(copy()):
+                markers = list(parser.feed(lines))
+                if markers:
+                    batches.put(markers)
+        finally:
+            batches.put([])
+            filer.join()
     if failures:
         raise ProgressError(f"some intents were not recorded: {failures[0]}")
 
 
-# === Setup: wiring an agent, and checking that wiring. ===========================================
+# === Conversations: what a hook does. ============================================================
+
+HOOK_WAIT = 2.0  # Seconds, for a lock, where a later hook can catch up.
+NO_CATCHING_UP = (Moment.REPORT, Moment.STOP, Moment.END)
+STATE_AFTER = {
+    Moment.PROMPT: "running",
+    Moment.TOOL: "running",
+    Moment.REPORT: "running",
+    Moment.ASK: "asking",
+    Moment.STOP: "stopped",
+    Moment.END: "ended",
+}
 
 
-def this_launcher(home: str) -> Launcher:
+def event_in(agent: Agent, payload: Json) -> Event:
+    name = str(payload.get("hook_event_name") or payload.get("hookName"))
+    for event in reversed(agent.events):
+        if event.name == name and fits(payload, event.when):
+            return event
+    return Event(name=name, moment=Moment.NONE)
+
+
+class Hook:
+    """One event of one conversation, and what follows from it."""
+
+    def __init__(self, agent: Agent, journal: Journal, payload: Json, started_ms: int) -> None:
+        self.agent = agent
+        self.journal = journal
+        self.payload = payload
+        self.started_ms = started_ms
+        self.event = event_in(agent, payload)
+        self.moment = self.event.moment
+        self.is_subagent = bool(payload.get("agent_id"))
+        self.session = next(filter(None, map(self.text, agent.session_fields)), "")
+        self.transcript = self.text("transcript_path")
+        if agent.transcript and (self.is_subagent or not self.transcript):
+            self.transcript = path_in(agent, agent.transcript.format(id=self.session))
+        self.cwd = os.path.abspath(self.text("cwd"))
+        self.start_folder = os.environ.get(agent.start_variable) or self.cwd
+        self.project_at = lru_cache(find_project)
+
+    def text(self, name: str) -> str:
+        return str(self.payload.get(name) or "").encode(errors="replace").decode()
+
+    def run(self) -> None:
+        name, journal = self.agent.name, self.journal
+        if self.event.approval:  # Whatever state the journal is in, no dialog may come of us.
+            write_out(json.dumps(self.event.approval).encode() + b"\n")
+        if self.moment in NO_CATCHING_UP:
+            journal.database.wait = LOCK_WAIT
+        with journal.reading():
+            if not journal.switches.is_on(name):
+                return
+            conversation = journal.conversations.find(name, self.session)
+            heard_ms = (conversation or journal.switches.evidence(name)).heard_ms
+            clock_was_fast = journal.switches.since_ms(name) > now_ms()
+        # The wiring of release 1.0 asks for the instruction at SessionStart.
+        if self.moment is Moment.PROMPT or self.event.name == "SessionStart":
+            context = fill(self.agent.context, EVENT=self.event.name, TEXT=INSTRUCTION)
+            write_out(context.encode() + b"\n")
+        findings = self.listen(conversation)
+        is_due = clock_was_fast or abs(now_ms() - heard_ms) >= MINUTE or findings.bytes_read > 2**20
+        if is_due or findings.messages or findings.loss or self.is_news(conversation):
+            self.record(conversation, findings)
+        if findings.loss:
+            note_fault(journal.home, name, LOST_MARKER, findings.loss)
+        remove_file(fault_path(journal.home, name, HOOK_FAILURE))
+
+    def listen(self, conversation: Conversation | None) -> Findings:
+        findings = Findings(self.agent, self.journal)
+        for record in as_list(self.payload.get("records")):
+            findings.take(record, position=0)
+        if self.is_worth_a_wait(conversation):
+            wait_for_transcript(self.agent, self.payload, self.transcript)
+        if os.path.isfile(self.transcript):
+            findings.read(self.transcript)
+        return findings
+
+    def is_worth_a_wait(self, conversation: Conversation | None) -> bool:
+        if not self.event.lags or self.is_subagent:  # A subagent's call is in no file of ours.
+            return False
+        # An ordinary tool is held up only for the intent that opens the turn.
+        holds_up_work = self.moment is Moment.TOOL and not self.event.background
+        has_opened = conversation and conversation.last_entry > conversation.entry_at_prompt
+        return not (holds_up_work and has_opened)
+
+    def is_news(self, conversation: Conversation | None) -> bool:
+        if self.moment in (Moment.PROMPT, Moment.REPORT):
+            return True
+        if not conversation:
+            return False
+        # One dialog may follow another, and the answer to the first must not close the second.
+        return self.moment is Moment.ASK or self.state_after(conversation) != conversation.state
+
+    def state_after(self, conversation: Conversation) -> str:
+        """Hooks in the background finish in any order, so they count in the order of starting."""
+        wanted = STATE_AFTER.get(self.moment, conversation.state)
+        is_overtaken = self.started_ms < conversation.state_ms <= now_ms()
+        stays_ended = conversation.state == "ended" and wanted != "running"
+        stays_asking = conversation.state == "asking" and self.is_subagent
+        return conversation.state if is_overtaken or stays_ended or stays_asking else wanted
+
+    def record(self, known: Conversation | None, findings: Findings) -> None:
+        name, journal = self.agent.name, self.journal
+        # Git is asked before the lock is taken.
+        has_words = findings.messages or self.moment is Moment.REPORT
+        project = self.project_now(known) if has_words else None
+        home = self.project_after_prompt(known) if self.moment is Moment.PROMPT else None
+        with journal.writing():
+            if not journal.switches.is_on(name):
+                return
+            conversation = journal.conversations.find(name, self.session)
+            if project:
+                conversation_id = conversation.id if conversation else None
+                self.file(
+                    findings, Source(agent=name, project=project, conversation=conversation_id)
+                )
+                conversation = journal.conversations.find(name, self.session)
+            if conversation and project:
+                conversation = replace(conversation, worktree=project.worktree)
+            if home and self.session:
+                conversation = self.prompted(conversation, home)
+            if conversation:
+                journal.conversations.save(self.advanced(conversation))
+            if findings.bookmark:
+                journal.conversations.move_bookmark(self.transcript, findings.bookmark)
+            journal.switches.mend_clock()
+            journal.switches.note(name, heard_ms=now_ms())
+            journal.conversations.forget_what_is_over()
+
+    def project_now(self, conversation: Conversation | None) -> Project:
+        """Return where entries go. Only the label follows the agent, and only in that project."""
+        if conversation:
+            home = Project(path=conversation.project, worktree=conversation.worktree)
+        else:
+            home = self.project_at(self.start_folder)
+        here = self.project_at(self.cwd)
+        return here if here.path == home.path else home
+
+    def project_after_prompt(self, conversation: Conversation | None) -> Project:
+        """A conversation moves only when it is resumed in another folder."""
+        folder = self.start_folder
+        if conversation and (conversation.folder == storable(folder) or not os.path.isdir(folder)):
+            return Project(path=conversation.project, worktree=conversation.worktree)
+        return self.project_at(folder)
+
+    def file(self, findings: Findings, source: Source) -> None:
+        journal = self.journal
+        set_ms = journal.switches.since_ms(source.agent)
+        journal.switches.mend_clock()
+        since_ms = journal.switches.since_ms(source.agent)
+        for message in findings.messages:
+            # By a clock that was fast, what was said while collection was off lies in the future.
+            is_too_early = message.said_ms < since_ms or now_ms() < message.said_ms < set_ms
+            if is_too_early or journal.conversations.is_filed(source.agent, message.id):
+                continue
+            for number, marker in enumerate(message.markers):
+                journal.conversations.note_filed(source.agent, message.id, number)
+                journal.entries.append(marker, source, message.said_ms)
+        if self.moment is Moment.REPORT:
+            call = self.text(self.agent.call_field)
+            report = fingerprint(self.payload.get("tool_input"))
+            journal.conversations.announce(source, report, crc32(call.encode()) if call else None)
+
+    def prompted(self, conversation: Conversation | None, home: Project) -> Conversation:
+        if conversation:
+            self.journal.conversations.note_answer(conversation)
+        last_entry = conversation.last_entry if conversation else 0
+        return Conversation(
+            id=conversation.id if conversation else None,
+            agent=self.agent.name,
+            session=self.session,
+            project=home.path,
+            worktree=home.worktree,
+            folder=storable(self.start_folder),
+            tmux=tmux_server() if self.agent.knows_pane else "",
+            pane=storable(os.environ.get("TMUX_PANE", "")),
+            state="running",
+            state_ms=self.started_ms,
+            heard_ms=self.started_ms,
+            last_entry=last_entry,
+            entry_at_prompt=last_entry,
+        )
+
+    def advanced(self, conversation: Conversation) -> Conversation:
+        state = self.state_after(conversation)
+        if state == STATE_AFTER.get(self.moment):
+            started_ms = max(self.started_ms, min(conversation.state_ms, now_ms()))
+            conversation = replace(conversation, state=state, state_ms=started_ms)
+        return replace(conversation, heard_ms=now_ms())
+
+
+def tmux_server() -> str:
+    return storable(os.environ.get("TMUX", "").rpartition(",")[0])  # Socket, process, session.
+
+
+def handle_hook(agent: Agent, journal: Journal, stream: IO[bytes]) -> None:
+    """Keep any failure from the agent, and for `status`."""
+    started_ms = now_ms() - int(time.process_time() * 1000)
+    try:
+        data = stream.read(MAX_RECORD + 1)
+        while stream.read(2**16):  # An agent may take a broken pipe for a failure.
+            pass
+        payload = parse_record(data)
+        if isinstance(payload, dict):
+            Hook(agent, journal, payload, started_ms).run()
+        elif journal.switches.is_on(agent.name):
+            cause = "over 8 MiB" if len(data) > MAX_RECORD else "not a JSON object"
+            raise ProgressError(f"its input was {cause}; the next hook catches up")
+    except ProgressError as error:
+        note_fault(journal.home, agent.name, HOOK_FAILURE, str(error))
+    except OSError as error:
+        cause = f"{error.strerror}; let the agent's hooks read its transcripts"
+        note_fault(journal.home, agent.name, HOOK_FAILURE, cause)
+    except Exception as error:  # Its own words might quote the agent's.
+        cause = f"{type(error).__name__} in Progress; upgrade it"
+        note_fault(journal.home, agent.name, HOOK_FAILURE, cause)
+
+
+class Fault(Record):
+    """Something that a hook leaves beside the journal, since the journal may be the cause."""
+
+    file_name: str
+    wording: str
+
+
+# The next hook that works takes the first away. It cannot make up for the second.
+HOOK_FAILURE = Fault(file_name="hook-failure.txt", wording="a hook failed at {time}: {cause}")
+LOST_MARKER = Fault(
+    file_name="lost-marker.txt",
+    wording="a hook failed to file an intent at {time}, as {cause}; upgrade Progress, "
+    "and run `progress setup` to clear this",
+)
+
+
+def fault_path(home: str, agent: str, fault: Fault) -> str:
+    return os.path.join(home, f"{agent}-{fault.file_name}")
+
+
+def note_fault(home: str, agent: str, fault: Fault, cause: str) -> None:
+    with suppress(OSError):
+        line = fault.wording.format(time=full_time(now_ms()), cause=harmless(cause))
+        write_file(fault_path(home, agent, fault), line + "\n")
+
+
+# === Setup: the launcher, wiring an agent, and the faults that `status` names. ===================
+
+LAUNCHER_FOLDER = "${XDG_DATA_HOME:-~/.local/share}/progress"
+# Python compiles a script at every launch, which for this file takes longer than all the rest.
+# For a folder's `__main__.py` it keeps the bytecode, and notices when the file has changed.
+LAUNCHER = """#!/bin/sh
+# {signature}
+python={python}
+[ -x "$python" ] || python=python3
+exec "$python" -I -S {folder} "$@"
+"""
+OLD_BYTECODE = "${XDG_CACHE_HOME:-~/.cache}/progress-bytecode"  # Release 1.0 left these two.
+OLD_NOTES = "found-empty.json"
+
+
+def in_launcher(name: str) -> str:
+    return os.path.join(expand(LAUNCHER_FOLDER), name)
+
+
+def this_program() -> str:
+    started_by_launcher = os.path.basename(__file__) == "__main__.py" and os.path.islink(__file__)
+    return os.readlink(__file__) if started_by_launcher else os.path.abspath(__file__)
+
+
+def base_python() -> str:
     """Name the installation's own Python, which outlives a virtual environment or a shim."""
     plain = os.path.join(sys.base_prefix, "bin", "python3")
     exact = f"{plain}.{sys.version_info.minor}"
     if not os.path.exists(exact):
-        python = os.path.realpath(sys.executable)
-    else:  # The plain name outlives an upgrade too, but it may be another version.
-        python = plain if os.path.exists(plain) and os.path.samefile(plain, exact) else exact
-    cache = os.path.join(
-        folder_from("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "progress-bytecode"
-    )
-    return Launcher(python, cache, os.path.abspath(__file__), home)
+        return os.path.realpath(sys.executable)
+    # The plain name outlives an upgrade too, but it may be another version.
+    return plain if os.path.exists(plain) and os.path.samefile(plain, exact) else exact
 
 
-def update_bytecode(launcher: Launcher) -> None:
-    """Keep this file compiled while an agent is wired. Without that, a launch is only slower."""
-    import marshal
+def install_launcher() -> None:
+    import shlex
     import shutil
-    from importlib.util import MAGIC_NUMBER, cache_from_source, source_hash
 
-    if not any(read_wiring(agent)[0] for agent in AGENTS.values()):
-        shutil.rmtree(launcher.cache, ignore_errors=True)
-        remove_empty_folders(os.path.dirname(launcher.cache), below=os.path.expanduser("~"))
-        return
-    usual_prefix, sys.pycache_prefix = sys.pycache_prefix, launcher.cache
-    path, sys.pycache_prefix = cache_from_source(launcher.program, optimization=""), usual_prefix
-    # Unlike py_compile, this syncs what it writes: a torn file would stop every launch.
-    with suppress(OSError):
-        source = read_bytes(launcher.program)
-        header = MAGIC_NUMBER + b"\3\0\0\0" + source_hash(source)  # Checked by hash: PEP 552.
-        if source and not read_bytes(path).startswith(header):
-            code = compile(source, launcher.program, "exec", dont_inherit=True)
-            write_atomically(path, header + marshal.dumps(code))
+    folder, link, cache = expand(LAUNCHER_FOLDER), in_launcher("__main__.py"), "__pycache__"
+    python, program = shlex.quote(base_python()), this_program()
+    script = LAUNCHER.format(signature=SIGNATURE, python=python, folder=shlex.quote(folder))
+    with explaining_errors(folder):
+        make_folder(folder)
+        os.chmod(folder, 0o700)
+        write_file(in_launcher("run"), script)
+        os.chmod(in_launcher("run"), 0o700)
+        remove_file(link + ".new")
+        os.symlink(program, link + ".new")
+        os.replace(link + ".new", link)
+        shutil.rmtree(in_launcher(cache), ignore_errors=True)
+        fault = launcher_fault()  # This writes the bytecode.
+        for parent, folders, files in os.walk(folder):
+            for name in folders + files:
+                hand_over(os.path.join(parent, name))
+    if fault:
+        raise ProgressError(fault)
 
 
-def is_installed(agent: Agent) -> bool:
-    on_path = (os.path.join(folder, agent.name) for folder in os.get_exec_path())
-    return any(map(os.path.isfile, on_path)) or os.path.isdir(agent.folder())
+def tidy_up(home: str) -> None:
+    """Remove what no agent's wiring needs any longer."""
+    import shutil
 
-
-def set_up(
-    agent: Agent, journal: Journal, launcher: Launcher | None, dry_run: bool
-) -> list[SettingsFile]:
-    """Wire an agent, or unwire it, and return the files that change. A bad one stops them all."""
-    for path in vars(launcher).values() if launcher else ():
-        if path != storable(path):
-            raise ProgressError(f"{storable(path)} is not UTF-8, as settings must be; rename it")
-    files = agent.files()
-    changing = [file for file in files if file.would_change(launcher)]
-    if dry_run:
-        return changing
-    hooked = any(found.home == journal.home for found in files[0].launchers())
-    if launcher and not (hooked and os.path.exists(journal.path)):
-        journal.start_afresh(agent.name)
-    # Removal takes away the lists, objects and files that it empties, but for those noted here.
-    notes = JsonFile(os.path.join(journal.home, "found-empty.json"), "")
-    with notes.explaining_errors():
-        found_empty = notes.parse(notes.read())
-        for file in changing:
-            file.kept.update(as_list(found_empty.pop(file.path, None)))
-            file.change(launcher)
-            if launcher and file.kept:
-                found_empty[file.path] = sorted(file.kept)
-            if found_empty:
-                write_atomically(notes.path, json.dumps(found_empty).encode())
-            elif os.path.exists(notes.path):
-                os.remove(notes.path)
-            remove_empty_folders(os.path.dirname(file.path), below=agent.folder())
-    if changing:
-        forget_failure(journal.home, agent.name)
-    return changing
+    wiring, user_folder = "".join(map(wiring_of, AGENTS.values())), os.path.expanduser("~")
+    if "/progress/run" not in wiring and is_ours(peek(in_launcher("run"))):
+        shutil.rmtree(in_launcher("__pycache__"), ignore_errors=True)
+        remove_file(in_launcher("run"))
+        remove_file(in_launcher("__main__.py"))
+        remove_empty_folders(expand(LAUNCHER_FOLDER), below=user_folder)
+    if OLD_LOADER not in wiring and os.path.isdir(expand(OLD_BYTECODE)):
+        shutil.rmtree(expand(OLD_BYTECODE), ignore_errors=True)
+        remove_empty_folders(os.path.dirname(expand(OLD_BYTECODE)), below=user_folder)
+    remove_file(os.path.join(home, OLD_NOTES))
 
 
 def remove_empty_folders(folder: str, below: str) -> None:
+    """Remove this folder if it is empty, and so on up, as long as they lie below another."""
     with suppress(OSError):
-        while folder.startswith(below + os.sep):
+        while folder.startswith(below + os.sep) or os.path.basename(folder) == "progress":
             os.rmdir(folder)
             folder = os.path.dirname(folder)
 
 
-def snippet(launcher: Launcher) -> str:
-    args = [
-        "-I",
-        "-S",
-        launcher.program,
-        "serve",
-        "-C",
-        "${workspaceFolder}",
-        "--home",
-        launcher.home,
-    ]
-    return json.dumps(
-        {"mcpServers": {"progress": {"command": launcher.python, "args": args}}}, indent=2
+def launcher_is_gone() -> bool:
+    return not (os.path.exists(in_launcher("run")) and os.path.exists(in_launcher("__main__.py")))
+
+
+def launcher_fault() -> str:
+    """Start the launcher, and say what is wrong with it, if anything."""
+    import subprocess
+
+    run = in_launcher("run")
+    with suppress(OSError, subprocess.TimeoutExpired):
+        trial = subprocess.run([run, "--version"], input=b"", capture_output=True, timeout=20)
+        if trial.stdout.startswith(b"progress "):
+            return ""
+    return f"{short_path(run)} does not start, so no agent is heard; run `progress setup`"
+
+
+def serve_arguments(agent: str, home: str) -> list[str]:
+    return ["serve", "-C", ".", "--agent", agent, "--home", home]
+
+
+def hook_arguments(agent: str, home: str) -> list[str]:
+    return ["hook", agent, "--home", home]
+
+
+def hooks_of(agent: Agent, home: str) -> Json:
+    """Return what to register: a hook for each name and matcher among an agent's events."""
+    import shlex
+
+    # A status of 2, which a missing file gives, would block the tool call or loop the model.
+    command = shlex.join([in_launcher("run"), *hook_arguments(agent.name, home)])
+    usual = {"type": "command", "command": f"{command} 2>/dev/null || true", **agent.hook_fields}
+    hooks: dict[str, dict[str, Json]] = {}
+    for event in agent.events:
+        hook = {**usual, "async": True} if event.background else usual
+        entry = {"hooks": [hook]} if agent.groups_hooks else hook
+        if event.matcher:
+            entry = {"matcher": event.matcher, **entry}
+        hooks.setdefault(event.name, {}).setdefault(event.matcher, entry)
+    return {name: list(by_matcher.values()) for name, by_matcher in hooks.items()}
+
+
+def our_part(agent: Agent, file: SettingsFile, home: str) -> str:
+    part = fill(
+        file.template,
+        SIGNATURE=SIGNATURE,
+        RUN=in_launcher("run"),
+        SERVE=serve_arguments(agent.name, home),
+        HOOK=hook_arguments(agent.name, home),
+        HOOKS=hooks_of(agent, home),
     )
+    if file.path.endswith(".json"):
+        return json.dumps(json.loads(part), indent=2, ensure_ascii=False) + "\n"
+    return part
 
 
-def read_wiring(agent: Agent) -> tuple[list[Launcher], list[str]]:
-    """Return the commands of ours in an agent's files, and why any file cannot be read."""
-    launchers, problems = [], []
-    for file in agent.files():
-        try:
-            launchers += file.launchers()
-        except ProgressError as error:
-            problems.append(str(error))
-    return launchers, problems
+class SettingsError(ProgressError):
+    """A file of an agent's cannot be used. `by_hand` is what the person could add to it."""
+
+    by_hand = ""
 
 
-def check_wiring(agent: Agent, home: str) -> tuple[bool, list[str]]:
-    """Return whether an agent is wired at all, and what is wrong, each with its cure."""
-    launchers, problems = read_wiring(agent)
-    if launchers and not problems:
-        launcher, cure = launchers[0], f"run `progress setup {agent.name}`"
-        paths = {path for found in launchers for path in (found.python, found.program)}
-        problems = [
-            f"{short_path(p)} is missing; {cure}" for p in sorted(paths) if not os.path.isfile(p)
-        ]
-        if os.path.realpath(launcher.home) != os.path.realpath(home):
-            problems.append(
-                f"it writes to {short_path(launcher.home)}; read that with --home, or {cure}"
-            )
-        try:
-            stale = [file for file in agent.files() if file.would_change(launcher)]
-            problems += [f"{short_path(f.path)} lacks the current {f.holds}; {cure}" for f in stale]
-            problems += agent.obstacles()
-        except ProgressError as error:
-            problems.append(str(error))
-    return bool(launchers), problems
+@contextmanager
+def explaining_errors(path: str, by_hand: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RecursionError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        cure = "add this to it by hand, or mend it" if by_hand else "mend it"
+        failure = SettingsError(
+            f"cannot use {short_path(path)} ({cause}); {cure}, and run setup again"
+        )
+        failure.by_hand = by_hand
+        raise failure from None
 
 
-class News:
-    """Whether `status` has something to say. The reader asks twice a second."""
+class Edit(Record):
+    """A change to one file."""
 
-    def __init__(self, home: str) -> None:
-        self.home = home
-        self.wiring_is_broken = False
-        self.next_check = 0.0
+    path: str
+    file: SettingsFile
+    part: str
+    removes: bool
 
-    def any(self) -> bool:
-        if time.monotonic() > self.next_check:  # Settings files can be large.
-            self.wiring_is_broken = any(all(check_wiring(a, self.home)) for a in AGENTS.values())
-            self.next_check = time.monotonic() + 30
-        return self.wiring_is_broken or any(hook_failure(self.home, name) for name in AGENTS)
+    def change(self, text: str) -> str:
+        return (self.file.unwire if self.removes else self.file.wire)(text, self.part)
+
+    def explaining_errors(self) -> AbstractContextManager[None]:
+        return explaining_errors(self.path, by_hand="" if self.removes else self.part)
+
+    def is_needed(self) -> bool:
+        with self.explaining_errors():
+            old = read_file(self.path)
+            return self.change(old) != old
+
+
+def peek(path: str) -> str:
+    """Return a file's text, or nothing if it cannot be read."""
+    with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()
+    return ""
+
+
+def wiring_of(agent: Agent) -> str:
+    """Return the text of those of an agent's files that hold any wiring of ours, new or old."""
+    texts = [peek(path_in(agent, file.path)) for file in [*agent.files, *agent.retired]]
+    return "".join(filter(is_ours, texts))
+
+
+def edit_of(agent: Agent, file: SettingsFile, home: str, removes: bool) -> Edit:
+    part = our_part(agent, file, home)
+    return Edit(path=path_in(agent, file.path), file=file, part=part, removes=removes)
+
+
+def plan(agent: Agent, home: str, remove: bool) -> list[Edit]:
+    """Return the edits that would wire an agent, or unwire it."""
+    if remove and not wiring_of(agent):
+        return []  # Even a rule that allows `progress` is then another product's.
+    edits = [edit_of(agent, file, home, removes=remove) for file in agent.files]
+    for file in agent.retired:
+        if OLD_LOADER in peek(path_in(agent, file.path)):
+            edits.append(edit_of(agent, file, home, removes=True))
+    return [edit for edit in edits if edit.is_needed()]
+
+
+def apply(agent: Agent, edits: Sequence[Edit]) -> None:
+    """Make all of these edits or none, so that no agent is left half wired."""
+    originals: dict[str, str] = {}
+    try:
+        for edit in edits:
+            with edit.explaining_errors(), agents_lock(edit):
+                old = read_file(edit.path)
+                put(agent, edit.path, edit.change(old))
+                originals[edit.path] = old
+    except BaseException:
+        for path, old in originals.items():
+            with explaining_errors(path):
+                put(agent, path, old)
+        raise
+
+
+def put(agent: Agent, path: str, text: str) -> None:
+    """Write a file of settings. One with nothing left goes, unless it is a link or a mount."""
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise ValueError("it is read-only")
+    if not text and not os.path.islink(path):
+        with suppress(OSError):
+            os.remove(path)
+            remove_empty_folders(os.path.dirname(path), below=expand(agent.folder))
+            return
+    write_file(path, text or ("{}\n" if path.endswith(".json") else ""))
+
+
+@contextmanager
+def agents_lock(edit: Edit) -> Iterator[None]:
+    if not (isinstance(edit.file, JsonFile) and edit.file.has_lock):
+        yield
+        return
+    for _ in range(200):  # The agent too takes a lock of ten seconds as abandoned.
+        with suppress(FileExistsError):
+            os.mkdir(edit.path + ".lock")
+            break
+        time.sleep(0.05)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.rmdir(edit.path + ".lock")
+
+
+def wire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
+    was_wired = json.dumps(journal.home, ensure_ascii=False) in wiring_of(agent)
+    journal.switches.off()  # A journal that cannot be used stops this before any file changes.
+    apply(agent, edits)
+    with journal.writing():
+        if not was_wired:
+            journal.switches.start_afresh(agent.name)
+        if edits:
+            journal.switches.note(agent.name, unannounced=False)
+        journal.switches.note(agent.name, wired=True)
+
+
+def unwire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
+    apply(agent, edits)
+    if edits and os.path.exists(journal.path):
+        with suppress(ProgressError), journal.writing():  # Leaving needs no working journal.
+            journal.switches.note(agent.name, wired=False)
+            journal.conversations.end_all(agent.name)
+
+
+def is_installed(agent: Agent) -> bool:
+    if os.path.isdir(expand(agent.folder)):
+        return True
+    commands = (os.path.join(folder, agent.name) for folder in os.get_exec_path())
+    return any(os.path.isfile(path) and comes_from(agent.package, path) for path in commands)
+
+
+def comes_from(package: str, command: str) -> bool:
+    """Tell by where a command leads, as a link or as a wrapper script. It is never run."""
+    paths = [command]
+    with suppress(OSError), open(command, "rb") as file:
+        head = os.fsdecode(file.read(4096))
+        if head.startswith("#!"):
+            paths += re.findall(r"/[^\s\"'\x00]+", head)
+    return any(re.search(package, os.path.realpath(path)) for path in paths)
+
+
+def snippet(home: str) -> str:
+    args = ["-I", "-S", this_program(), "serve", "-C", "${workspaceFolder}", "--home", home]
+    server = {"command": base_python(), "args": args}
+    return json.dumps({"mcpServers": {"progress": server}}, indent=2)
+
+
+def faults_of(agent: Agent, home: str, evidence: Evidence) -> list[str]:
+    """Return what has been seen to go wrong with an agent's hooks, each with its cure."""
+    notes = [peek(fault_path(home, agent.name, fault)) for fault in (HOOK_FAILURE, LOST_MARKER)]
+    faults = [clean(note) for note in notes if note]
+    if evidence.wired and evidence.unannounced:
+        faults.append(f"no hook ran before its latest report; {agent.advice}")
+    return faults
 
 
 # === Layout: entries as lines of terminal cells. No I/O. =========================================
 
-
-def day_and_clock(ms: int, today: date) -> tuple[str, str]:
-    """Return a moment's day, such as `Jan 1`, and its time, with the year if that is another."""
-    moment = local(ms)
-    clock = time.strftime("%H:%M" if moment.tm_year == today.year else "%H:%M %Y", moment)
-    return f"{time.strftime('%b', moment)} {moment.tm_mday}", clock
+ENTRY_MARGIN = 16  # For the time and the kind.
+ROOMY = 54  # From this width on, those two stand beside the text.
+WIDE = 108  # And from this one on, so do the labels.
 
 
-def days_ago(ms: int, today: date) -> int:
-    return (today - date(*local(ms)[:3])).days
+def day_of(ms: int) -> date:
+    return date(*local_time(ms)[:3])
 
 
-def when(ms: int, today: date) -> str:
-    day, clock = day_and_clock(ms, today)
-    word = {0: "today", 1: "yesterday"}.get(days_ago(ms, today))
-    return f"{word} {clock[:5]}" if word else f"{day}{clock[5:]} {clock[:5]}"
+def day_name(day: date, today: date) -> str:
+    year = "" if day.year == today.year else f" {day.year}"
+    usual = f"{day:%a %b} {day.day}{year}"
+    return {0: "today", 1: "yesterday"}.get((today - day).days, usual)
 
 
-def labels(entry: Entry) -> str:
-    return " · ".join(filter(None, (entry.step, entry.agent, entry.worktree)))
+def clock(ms: int) -> str:
+    return time.strftime("%H:%M", local_time(ms))
 
 
-def divider(visited_ms: int, today: date, width: int) -> str:
-    label = f" last visit, {when(visited_ms, today)} "
+def when(ms: int, now: int) -> str:
+    return f"{day_name(day_of(ms), day_of(now))} {clock(ms)}"
+
+
+def age(ms: int) -> str:
+    for unit, length in (("d", DAY), ("h", HOUR), ("m", MINUTE)):
+        if ms >= length:
+            return f"{ms // length}{unit}"
+    return ""
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def dotted(*labels: str) -> str:
+    return " · ".join(filter(None, labels))
+
+
+def divider(visited_ms: int, now: int, width: int) -> str:
+    label = f" last visit, {when(visited_ms, now)} "
     return (label if len(label) + 2 <= width else " last visit ").center(width, "─")
 
 
-def plural(number: int, one: str, many: str) -> str:
-    return f"{number} {one if number == 1 else many}"
-
-
+@lru_cache(maxsize=4096)
 def cell_width(char: str) -> int:
+    import unicodedata
+
     if char < "\u0300":
         return 1
     if char == "\ufe0f":
@@ -2210,8 +3343,11 @@ def clusters(text: str) -> list[str]:
     return signs
 
 
+@lru_cache(maxsize=1024)
 def wrap(text: str, width: int) -> list[str]:
     """Break at a space, or beside a wide sign, or else inside a word. Nothing is lost."""
+    if cells(text) <= width:
+        return [text] if text else []
     lines: list[str] = []
     line: list[str] = []
     used = gap = 0
@@ -2259,43 +3395,91 @@ def line_width(line: Line) -> int:
     return sum(cells(text) for text, _ in line)
 
 
-def entry_lines(entry: Entry, width: int, today: date) -> tuple[list[Line], list[Line]]:
-    """Return a heading and a body. In a wide window the time and kind stand beside the body."""
-    day, clock = day_and_clock(entry.created_ms, today)
-    moment = [clock] if days_ago(entry.created_ms, today) == 0 else [day, clock]
-    style = entry.kind if entry.kind in ("blocked", "intent") else "plain"
-    indent = 16 if width >= 54 else 2 if width >= 20 else 0
-    body = [(part, style) for part in wrap(entry.text, width - indent) or [""]]
-    body += [(part, "muted") for part in wrap(labels(entry), width - indent)]
-    if indent < 16:
-        heading = wrap(f"{' '.join(moment)} {entry.kind}", width)
-        indented = [[(" " * indent, "plain"), span] for span in body]
-        return [[(part, style)] for part in heading], indented
-    margins = [[(f"{moment[0]:<7}", "plain"), (f"{entry.kind[:8]:<9}", style)]]
-    margins += [[(f"{part:<16}", "muted")] for part in moment[1:]]
-    margins += [[(" " * indent, "plain")]] * len(body)
-    return [], [[*margin, span] for margin, span in zip(margins, body)]
+def padded(line: Line, width: int) -> Line:
+    return [*line, (" " * (width - line_width(line)), "plain")]
 
 
-def counts(new: int, blocked: int) -> Line:
-    if not new:
-        return [("nothing new", "muted")]
-    return [
-        (f"{new} new", "plain"),
-        *[(", ", "plain"), (f"{blocked} blocked", "blocked")] * bool(blocked),
-    ]
+def joined(parts: Iterable[Line], gap: str) -> Line:
+    return [piece for part in parts if part for piece in [(gap, "muted"), *part]][1:]
 
 
-# === Reader state: what is loaded, what is selected, and what each key does. No curses. ==========
+def tag_of(entry: Entry, now: int) -> Line:
+    if entry.tag == "waiting":
+        return [(f"waiting {age(now - entry.waiting_ms)}".strip(), "waiting")]
+    return [(entry.tag, entry.tag)] if entry.tag else []
+
+
+def text_style(entry: Entry) -> str:
+    if entry.kind == "blocked":
+        return "urgent" if entry.tag else "blocked"
+    return "muted" if entry.kind == "intent" and not entry.tag else "plain"
+
+
+def label_lines(entry: Entry, width: int, now: int) -> list[Line]:
+    """Return the tag, the step, the agent and the worktree."""
+    tag, labels = tag_of(entry, now), dotted(entry.step, entry.agent, entry.worktree)
+    style = "muted" if text_style(entry) == "muted" else "label"
+    lines = [[(part, style)] for part in wrap(labels, width)]
+    one_line = joined([tag, *lines], " · ")
+    if tag and line_width(one_line) <= width:
+        return [one_line]
+    return [tag, *lines] if tag else lines
+
+
+def entry_lines(entry: Entry, width: int, now: int) -> list[Line]:
+    kind_style = entry.kind if entry.kind in ("done", "blocked") else "muted"
+    opening = [(clock(entry.created_ms) + "  ", "muted"), (entry.kind[:8], kind_style)]
+
+    def text_lines(room: int) -> list[Line]:
+        return [[(part, text_style(entry))] for part in wrap(entry.text, room) or [""]]
+
+    if width < ROOMY:
+        heading = joined([opening, tag_of(entry, now)], "  ")
+        untagged = replace(entry, tag="")
+        indent = 2 if width >= 20 else 0
+        if line_width(heading) > width:
+            heading, untagged = opening, entry
+        body = text_lines(width - indent) + label_lines(untagged, width - indent, now)
+        return [heading, *(padded([], indent) + line for line in body)]
+    room = width - ENTRY_MARGIN
+    if width < WIDE:
+        body = text_lines(room) + label_lines(entry, room, now)
+    else:
+        label_room = room * 3 // 10
+        text_room = room - label_room - 2
+        pairs = zip_longest(
+            text_lines(text_room), label_lines(entry, label_room, now), fillvalue=[("", "plain")]
+        )
+        body = [padded(text, text_room + 2) + labels for text, labels in pairs]
+    margins = [opening, *([] for _ in body[1:])]
+    return [padded(margin, ENTRY_MARGIN) + line for margin, line in zip(margins, body)]
+
+
+def counts(new: int, waiting: int) -> Line:
+    """Return `3 new, 1 waiting`, without a part that is zero."""
+    parts = []
+    if new:
+        parts.append([(f"{new} new", "plain")])
+    if waiting:
+        parts.append([(f"{waiting} waiting", "urgent")])
+    return joined(parts, ", ")
+
+
+# === Reader: what is loaded, what is selected, and what each key does. No curses. ================
 
 SEARCH_STRIDE = 5000  # Ids that one query may search: it holds a lock, and keys wait for it.
 
 
-class Window:
+class Size(Record):
+    width: int
+    height: int
+
+
+class Stretch:
     """The entries around the reader's place, newest first: each match with `low < id <= high`."""
 
-    def __init__(self, journal: Journal, which: Filter, newest_id: int) -> None:
-        self.journal = journal
+    def __init__(self, stored: Entries, which: Filter, newest_id: int) -> None:
+        self.stored = stored
         self.which = which
         self.newest_id = newest_id
         self.start_at(newest_id)
@@ -2306,24 +3490,27 @@ class Window:
 
     def refresh(self, newest_id: int) -> None:
         self.newest_id = max(self.newest_id, newest_id)
-        kept = self.journal.still_there([entry.id for entry in self.entries])
-        self.entries = [entry for entry in self.entries if entry.id in kept]
+        self.entries = self.stored.again(self.entries)
 
-    def load(self, around: float, margin: int) -> bool:
+    def covers(self, entry_id: int) -> bool:
+        return self.low < entry_id <= self.high
+
+    def load(self, around: int, margin: int) -> bool:
         """Take one step toward `margin` entries on each side of an id. Return False when there."""
         above = sum(entry.id > around for entry in self.entries)
+        below = len(self.entries) - above
         stride = SEARCH_STRIDE if self.which.words else MAX_ID
         if above < margin and self.high < self.newest_id:
             upto = min(self.high + stride, self.newest_id)
-            found = self.journal.entries(self.which, self.high, upto, margin, oldest=True)
+            found = self.stored.page(self.which, self.high, upto, margin, oldest=True)
             self.high = found[-1].id if len(found) == margin else upto
             self.entries[:0] = reversed(found)
-        elif len(self.entries) - above < margin and self.low > 0:
+        elif below < margin and self.low > 0:
             after = max(self.low - stride, 0)
-            found = self.journal.entries(self.which, after, self.low, margin)
+            found = self.stored.page(self.which, after, self.low, margin)
             self.low = found[-1].id - 1 if len(found) == margin else after
             self.entries += found
-        elif len(self.entries) - above > 2 * margin:
+        elif below > 2 * margin:
             self.low = self.entries[above + 2 * margin].id
             del self.entries[above + 2 * margin :]
         elif above > 2 * margin:
@@ -2334,73 +3521,69 @@ class Window:
         return True
 
 
-class Row:
-    """The `number`th line of an entry, whose id is the `key`; or the divider, between two ids."""
+class Row(Record):
+    """A line of the list: one of an entry's, a day's heading, or the divider."""
 
-    def __init__(self, key: float, number: int, line: Line, entry: Entry | None = None) -> None:
-        self.key = key
-        self.number = number
-        self.line = line
-        self.entry = entry
-        self.opens_text = False  # An entry counts as shown once its first words are.
+    line: Line
+    entry_id: int = 0  # 0 on a heading and on the divider.
+    opens_text: bool = False  # An entry counts as shown once its first words are.
+    day: str = ""  # The heading that it stands under.
 
 
-def entry_rows(entry: Entry, width: int, today: date) -> list[Row]:
-    heading, body = entry_lines(entry, width, today)
-    rows = [Row(entry.id, number, line, entry) for number, line in enumerate(heading + body)]
-    rows[len(heading)].opens_text = True
-    return rows
+def rows_of(stretch: Stretch, opening: Summary, width: int, now: int) -> list[Row]:
+    rows: list[Row] = []
+    rule = []
+    reaches_divider = stretch.high >= min(opening.seen_id, stretch.newest_id)
+    if opening.visited_ms and reaches_divider:
+        rule = [Row(line=[(divider(opening.visited_ms, now, width), "muted")])]
+    heading, today = "", day_of(now)
+    for entry in stretch.entries:
+        if entry.id <= opening.seen_id:
+            rows, rule = rows + rule, []
+        day = sentence(day_name(day_of(entry.created_ms), today))
+        if day != heading:
+            rows.append(Row(line=[(day, "strong")]))
+        heading, first_text = day, 0 if width >= ROOMY else 1
+        for number, line in enumerate(entry_lines(entry, width, now)):
+            rows.append(Row(line=line, entry_id=entry.id, opens_text=number == first_text, day=day))
+    return rows + rule if rows and stretch.low <= opening.seen_id else rows
+
+
+class Place(Record):
+    """Where the top of the list stands: so many rows after the first one of an entry."""
+
+    entry_id: int
+    rows_after: int = 0
+
+
+TOP = Place(entry_id=MAX_ID, rows_after=-MAX_ID)  # Above any entry, so that arrivals appear.
+BOTTOM = Place(entry_id=0)
 
 
 class Listing:
     """A place and a selection among entries. Both go by id, so changes elsewhere move neither."""
 
-    TOP = (MAX_ID, 0)  # Above any entry, so that arrivals appear.
-    END = (0, 0)
-
-    def __init__(self, window: Window) -> None:
-        self.window = window
-        self.top: tuple[float, int] = self.TOP  # The key and number of the first row shown.
-        self.selected = window.newest_id
-        self.shown_id = window.newest_id  # Later entries are arrivals that are yet to be shown.
+    def __init__(self, stretch: Stretch) -> None:
+        self.stretch = stretch
+        self.place = TOP
+        self.selected_id = stretch.newest_id
+        self.shown_id = stretch.newest_id  # Later entries are arrivals that are yet to be shown.
         self.rows: list[Row] = []
         self.offset = 0
         self.height = 1
-        self.laid_out: dict[tuple[int, int, date], list[Row]] = {}
 
-    def lay_out(self, visit: Summary, width: int, height: int, today: date) -> list[Row]:
-        """Return the rows that the window shows."""
-        window, known, self.laid_out = self.window, self.laid_out, {}
-        for entry in window.entries:
-            key = (entry.id, width, today)
-            self.laid_out[key] = known.get(key) or entry_rows(entry, width, today)
-        self.rows = [row for rows in self.laid_out.values() for row in rows]
-        at_newest = window.high >= window.newest_id
-        if (
-            self.rows
-            and visit.visited_ms
-            and window.low <= visit.seen_id
-            and (visit.seen_id <= window.high or at_newest)
-        ):
-            rule = Row(visit.seen_id + 0.5, 0, [(divider(visit.visited_ms, today, width), "muted")])
-            self.rows.insert(sum(row.key > rule.key for row in self.rows), rule)
-        self.height = height
-        top_key, top_number = self.top
-        offset = sum(row.key > top_key for row in self.rows)
-        offset += min(top_number, max(sum(row.key == top_key for row in self.rows) - 1, 0))
-        self.offset = self.clamp(offset)
-        if self.offset == 0 and at_newest:
-            self.top = self.TOP
-        self.settle_selection()
-        return self.visible()
-
-    def settle_selection(self) -> None:
-        """Move a selection that is on no entry, because it was deleted, to its neighbour."""
-        window = self.window
-        if window.entries and window.low <= self.selected <= window.high:
-            older = [entry for entry in window.entries if entry.id <= self.selected]
-            if older or window.low == 0:
-                self.selected = (older[0] if older else window.entries[-1]).id
+    def arrange(self, rows: list[Row], height: int) -> None:
+        self.rows, self.height = rows, height
+        stretch = self.stretch
+        older = (n for n, row in enumerate(rows) if 0 < row.entry_id <= self.place.entry_id)
+        self.offset = self.clamp(next(older, len(rows)) + self.place.rows_after)
+        if self.offset == 0 and stretch.high >= stretch.newest_id:
+            self.place = TOP
+        # A selection that is on no entry, as after a deletion, moves to its neighbour.
+        if stretch.entries and stretch.low <= self.selected_id <= stretch.high:
+            ids = [entry.id for entry in stretch.entries]
+            oldest = ids[-1] if stretch.low == 0 else self.selected_id
+            self.selected_id = next((each for each in ids if each <= self.selected_id), oldest)
 
     def clamp(self, offset: int) -> int:
         return max(0, min(offset, len(self.rows) - self.height))
@@ -2408,57 +3591,91 @@ class Listing:
     def visible(self) -> list[Row]:
         return self.rows[self.offset : self.offset + self.height]
 
-    def visible_selection(self) -> Entry | None:
-        return next((row.entry for row in self.visible() if row.key == self.selected), None)
+    def selection(self) -> Entry | None:
+        return next((entry for entry in self.stretch.entries if entry.id == self.selected_id), None)
+
+    def shows(self, entry_id: int) -> bool:
+        return any(row.entry_id == entry_id for row in self.visible())
+
+    def span(self, entry_id: int) -> range:
+        own = [number for number, row in enumerate(self.rows) if row.entry_id == entry_id]
+        return range(own[0], own[-1] + 1)
 
     def scroll_to(self, offset: int) -> None:
         if self.clamp(offset) != self.offset:
             self.offset = self.clamp(offset)
-            self.top = (self.rows[self.offset].key, self.rows[self.offset].number)
+            ids = (row.entry_id for row in self.rows[self.offset :] if row.entry_id)
+            top_id = next(ids, self.stretch.entries[-1].id)
+            self.place = Place(entry_id=top_id, rows_after=self.offset - self.span(top_id).start)
+
+    def select(self, entry_id: int) -> None:
+        """Select an entry, and bring it into view."""
+        self.selected_id = entry_id
+        if not self.shows(entry_id):
+            if not self.stretch.covers(entry_id):
+                self.stretch.start_at(entry_id)
+            self.place = Place(entry_id=entry_id, rows_after=-(self.height // 3))
+        else:
+            self.reveal(entry_id)
+
+    def reveal(self, entry_id: int) -> None:
+        """Scroll no further than shows the whole entry, or as much of it as fits."""
+        span = self.span(entry_id)
+        is_newest = entry_id == self.stretch.entries[0].id
+        first = 0 if is_newest and span.stop <= self.height else span.start  # With its heading.
+        lowest, highest = sorted((first, span.stop - self.height))
+        self.scroll_to(max(lowest, min(self.offset, highest)))
 
     def step(self, direction: int) -> None:
-        """Select the next entry, after scrolling through one that is taller than the window."""
-        if not self.visible_selection():  # Arrivals have pushed it out of sight.
-            self.scroll(0)
+        """Select the next entry, after scrolling through one that is taller than the list."""
+        if not self.shows(self.selected_id):  # Arrivals have pushed it out of sight.
+            self.keep_selection_in_view()
+            if not self.shows(self.selected_id):
+                self.scroll(direction)
             return
-        own = [index for index, row in enumerate(self.rows) if row.key == self.selected]
-        onward = self.rows[own[-1] + 1 :] if direction > 0 else self.rows[: own[0]][::-1]
-        following = next((row.entry for row in onward if row.entry), None)
-        hidden = own[-1] >= self.offset + self.height if direction > 0 else own[0] < self.offset
-        if not following or (hidden and len(own) > self.height):
+        span = self.span(self.selected_id)
+        if direction > 0:
+            onward, is_cut = self.rows[span.stop :], span.stop > self.offset + self.height
+        else:
+            onward, is_cut = self.rows[: span.start][::-1], span.start < self.offset
+        following = next((row.entry_id for row in onward if row.entry_id), 0)
+        if not following or (is_cut and len(span) > self.height):
             self.scroll_to(self.offset + direction)
-            return
-        self.selected = following.id
-        own = [index for index, row in enumerate(self.rows) if row.entry is following]
-        first = own[0] if following is not self.window.entries[0] else 0  # With a divider above it.
-        low, high = sorted((first, own[-1] + 1 - self.height))
-        self.scroll_to(max(low, min(self.offset, high)))
+        else:
+            self.selected_id = following
+            self.reveal(following)
 
     def scroll(self, rows: int) -> None:
         before = self.offset
         self.scroll_to(before + rows)
-        shown = [row for row in self.visible() if row.entry]
-        ids = [int(row.key) for row in shown if row.number == 0] or [int(row.key) for row in shown]
-        if ids and rows and self.offset == before:
-            self.selected = ids[-1] if rows > 0 else ids[0]
-        elif ids:
-            self.selected = max(ids[-1], min(self.selected, ids[0])) if rows else ids[0]
+        if self.offset == before:  # At either end, the selection goes there too.
+            self.selected_id = 0 if rows > 0 else MAX_ID
+        self.keep_selection_in_view()
+
+    def keep_selection_in_view(self) -> None:
+        rows = [row for row in self.visible() if row.entry_id]
+        ids = [row.entry_id for row in rows if row.opens_text] or [row.entry_id for row in rows]
+        if ids:
+            self.selected_id = max(ids[-1], min(self.selected_id, ids[0]))
 
     def jump(self, to_end: bool) -> None:
-        self.show(0 if to_end else self.window.newest_id)
-        self.top = self.END if to_end else self.TOP
-
-    def show(self, entry_id: int) -> None:
-        if not self.window.low <= entry_id <= self.window.high:
-            self.window.start_at(entry_id)
-        self.top, self.selected = (entry_id, 0), entry_id
+        self.selected_id = 0 if to_end else self.stretch.newest_id
+        self.place = BOTTOM if to_end else TOP
+        if not self.stretch.low <= self.selected_id <= self.stretch.high:
+            self.stretch.start_at(self.selected_id)
 
 
 class Menu:
-    """A place in a short list, the projects or the help, which moves as a `Listing` does."""
+    """A place in the overview or the help, which moves as a `Listing` does."""
 
     def __init__(self) -> None:
         self.index = self.length = self.offset = 0
+
+    def arrange(self, length: int, height: int) -> None:
+        self.length = length
+        self.step(0)
+        self.offset = min(max(self.offset, self.index + 1 - height), self.index, length - height)
+        self.offset = max(0, self.offset)
 
     def step(self, by: int) -> None:
         self.index = max(0, min(self.index + by, self.length - 1))
@@ -2469,246 +3686,433 @@ class Menu:
         self.step(self.length if to_end else -self.length)
 
 
+class Choice(Record):
+    """A line of the overview: a project, or one of its open entries."""
+
+    summary: Summary
+    entry: Entry | None = None
+
+    def is_like(self, other: Choice) -> bool:
+        same_entry = (self.entry and self.entry.id) == (other.entry and other.entry.id)
+        return same_entry and self.summary.project == other.summary.project
+
+
+def overview_of(
+    summaries: Sequence[Summary], waiting: Mapping[str, int], entries: Sequence[Entry]
+) -> list[Choice]:
+    """List the projects, and under each its open entries. What is waiting comes first."""
+    by_project: dict[str, list[Entry]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.tag != "waiting"):
+        by_project.setdefault(entry.project, []).append(entry)
+    choices = []
+    for summary in sorted(summaries, key=lambda summary: summary.project not in waiting):
+        choices.append(Choice(summary=summary))
+        choices += [Choice(summary=summary, entry=e) for e in by_project.get(summary.project, [])]
+    return choices
+
+
 class Visit:
     """A stay in one project. `opening` is how it stood at the start, so the divider is frozen."""
 
-    def __init__(self, journal: Journal, opening: Summary) -> None:
-        self.journal = journal
-        self.opening = self.now = opening
+    def __init__(self, stored: Entries, opening: Summary) -> None:
+        self.stored = stored
+        self.opening = self.latest = opening
         self.project = opening.project
-        self.whole = self.listing = self.new_listing(Filter(self.project))
-        self.new = self.new_blocked = 0
+        self.blocked = False
+        self.search = ""
+        self.whole = self.listing = self.new_listing()
+        self.new = self.new_above = self.new_below = 0
         self.drawn_id = 0  # The newest entry that was drawn with no filter on.
 
-    def new_listing(self, which: Filter) -> Listing:
-        return Listing(Window(self.journal, which, self.now.newest_id))
+    def which(self) -> Filter:
+        words = self.search.casefold().split()
+        return Filter(project=self.project, blocked=self.blocked, words=words)
+
+    def new_listing(self) -> Listing:
+        return Listing(Stretch(self.stored, self.which(), self.latest.newest_id))
 
     def narrow(self, blocked: bool, search: str) -> None:
         """Start at the top of a filtered list, or go back to the place in the whole one."""
-        which, current = Filter(self.project, blocked, search), self.listing.window.which
-        if vars(which) != vars(current):
-            self.listing = self.new_listing(which) if blocked or which.words else self.whole
+        self.blocked, self.search = blocked, search
+        if self.which() == self.whole.stretch.which:
+            self.listing = self.whole
+        elif self.which() != self.listing.stretch.which:
+            self.listing = self.new_listing()
 
-    def refresh(self, now: Summary) -> None:
-        self.now = now
+    def refresh(self, latest: Summary) -> None:
+        self.latest = latest
         for listing in {self.whole, self.listing}:
-            listing.window.refresh(now.newest_id)
+            listing.stretch.refresh(latest.newest_id)
         # Another reader may have moved the stored divider: count what lies between the two.
-        self.new, self.new_blocked = (
-            stored
-            + self.journal.count(Filter(self.project, blocked), self.opening.seen_id, now.seen_id)
-            for blocked, stored in ((False, now.new), (True, now.new_blocked))
-        )
+        everything = self.whole.stretch.which
+        self.new = latest.new + self.stored.count(everything, self.opening.seen_id, latest.seen_id)
 
-    def draw(self, width: int, height: int, today: date) -> list[Row]:
-        """Return the rows to put on the screen, which from now on count as seen."""
-        rows = self.listing.lay_out(self.opening, width, height, today)
-        newest = max((int(row.key) for row in rows if row.opens_text), default=0)
-        self.listing.shown_id = max(self.listing.shown_id, newest)
+    def load(self, margin: int) -> bool:
+        """Load what the screen needs, but pause a search for the keys. Say if it is done."""
+        stretch, deadline = self.listing.stretch, time.monotonic() + 0.05
+        while stretch.load(self.listing.place.entry_id, margin):
+            if stretch.which.words and time.monotonic() > deadline:
+                return False
+        return True
+
+    def count_out_of_sight(self) -> None:
+        listing, which, seen_id = self.listing, self.which(), self.opening.seen_id
+        ids = [row.entry_id for row in listing.visible() if row.opens_text]
+        self.new_above = self.new_below = 0
+        if listing.place is not TOP:
+            self.new_above = self.stored.count(which, max([listing.shown_id, *ids]))
+        if not ids or which.words:  # To count a search's matches, it would have to finish.
+            return
+        if which.blocked or ids[-1] - seen_id < self.latest.newest_id - ids[-1]:
+            self.new_below = self.stored.count(which, seen_id, ids[-1] - 1)
+        else:  # From the nearer end, so that a million new entries take no longer.
+            self.new_below = max(0, self.new - self.stored.count(which, ids[-1] - 1))
+
+    def note_drawn(self) -> None:
+        ids = [row.entry_id for row in self.listing.visible() if row.opens_text]
+        self.listing.shown_id = max([self.listing.shown_id, *ids])
         if self.listing is self.whole:
-            self.drawn_id = max(self.drawn_id, newest)
-        return rows
+            self.drawn_id = max([self.drawn_id, *ids])
+
+
+def go_to_pane(conversation: Conversation) -> bool:
+    """Show a conversation's pane, if it still runs in this tmux."""
+    import subprocess
+
+    is_here = conversation.tmux and conversation.tmux == tmux_server()
+    if not is_here or conversation.state == "ended" or not re.fullmatch(r"%\d+", conversation.pane):
+        return False
+
+    def tmux(command: str) -> bool:
+        with suppress(OSError, subprocess.TimeoutExpired):
+            words = ["tmux", command, "-t", conversation.pane]
+            return subprocess.run(words, input=b"", capture_output=True, timeout=2).returncode == 0
+        return False
+
+    if not (tmux("select-window") and tmux("select-pane")):
+        return False
+    tmux("switch-client")  # The pane may be in another session.
+    return True
+
+
+def resume_commands(conversation: Conversation) -> list[str]:
+    import shlex
+
+    if conversation.session.startswith("-") or conversation.agent not in AGENTS:
+        raise ProgressError("this conversation has no id that can be resumed")
+    folder = conversation.folder if os.path.isdir(conversation.folder) else conversation.project
+    resume = AGENTS[conversation.agent].resume.format(
+        id=shlex.quote(harmless(conversation.session))
+    )
+    return [f"cd {shlex.quote(harmless(folder))}", resume]
+
+
+class Mode(Enum):
+    LIST = "a project's entries"
+    SEARCH = "the same, while a search is typed"
+    CONFIRM = "the same, with the question whether to delete the selected one"
+    OVERVIEW = "all the projects"
+    HELP = "the keys"
+    CLOSED = "nothing"
+
+
+LIST_MODES = (Mode.LIST, Mode.SEARCH, Mode.CONFIRM)
 
 
 class Reader:
-    """All that the reader knows. `sync` brings it up to date, and `press` acts on a key."""
+    """All that the reader knows. `poll` and `press` change it, and `arrange` makes it drawable."""
 
-    def __init__(self, home: str, project: str) -> None:
-        self.journal = Journal(home, wait=0.25)  # Keys must work while the journal is locked.
-        self.identity: object = None
+    def __init__(self, journal: Journal, project: str, mode: Mode) -> None:
+        self.journal = journal
+        self.mode = self.mode_before_help = mode
+        self.visit = Visit(journal.entries, Summary(project=project))
+        self.size = Size(width=0, height=0)  # Of the list, the overview or the help.
+        self.now = 0
+        self.identity: object = None  # Of the journal, as it was last read.
         self.revision: object = None
-        self.projects: list[Summary] = []
-        self.menu = Menu()
-        self.help: Menu | None = None
-        self.choosing = self.typing = self.loading = self.closed = False
-        self.height = 24  # Of the list, when it was last drawn.
-        self.above = 0
+        self.summaries: list[Summary] = []
+        self.waiting: dict[str, int] = {}
+        self.off: set[str] = set()
+        self.evidence: dict[str, Evidence] = {}
+        self.has_faults = False
+        self.choices: list[Choice] = []
+        self.overview, self.help = Menu(), Menu()
+        self.is_loading = False
+        self.doomed: Entry | None = None  # The entry that CONFIRM asks about.
         self.notice = ""  # Shown until the next key.
+        self.commands: list[str] = []  # Likewise.
         self.trouble = ""  # Shown until the journal answers again.
-        self.news = False
-        self.begin(Summary(project))
 
-    def begin(self, opening: Summary) -> None:
-        self.visit = Visit(self.journal, opening)
-        self.blocked, self.search = False, ""
-        self.asked: Entry | None = None
-        self.revision = None
+    # --- Keeping up
 
-    def sync(self) -> bool:
-        """Take in what has changed, and load for a moment. Return whether there was anything."""
-        before = (self.revision, self.trouble, self.loading)
+    def poll(self, now: int) -> bool:
+        """Take in what has changed. Return whether the screen may have to change."""
+        before = (self.revision, self.trouble, self.has_faults)
+        self.now = now
         try:
-            self.refresh()
-            loaded = self.load()
-            self.trouble = ""
+            revision = (self.journal.revision(), now // 20_000)  # Time changes tags too.
+            if revision != self.revision:
+                self.refresh()
+            self.revision, self.trouble = revision, ""
         except ProgressError as error:
-            self.trouble, self.loading, loaded = str(error), False, False
-        return loaded or before != (self.revision, self.trouble, self.loading)
+            self.revision, self.trouble = None, str(error)
+        self.has_faults = any(
+            faults_of(AGENTS[name], self.journal.home, evidence)
+            or (evidence.wired and launcher_is_gone())
+            for name, evidence in self.evidence.items()
+        )
+        return before != (self.revision, self.trouble, self.has_faults)
 
     def refresh(self) -> None:
-        identity, revision = self.journal.revision()
-        if identity != self.identity:  # In another journal, the same ids are other entries.
-            if self.projects:
-                self.notice = "The journal was removed or replaced."
-            self.begin(self.journal.summary(self.visit.project))
-            if self.identity is None and not self.visit.opening.newest_id:
-                self.choosing = bool(self.journal.summaries())
-            self.identity = identity
-        if revision == self.revision:
+        journal = self.journal
+        with journal.reading():
+            if journal.identity() != self.identity:
+                self.meet_journal()
+            self.summaries = journal.entries.summaries(EVERYWHERE)
+            self.waiting = journal.entries.waiting(EVERYWHERE)
+            self.off = journal.switches.off()
+            on = [name for name in AGENTS if self.off.isdisjoint((EVERYONE, name))]
+            self.evidence = {name: journal.switches.evidence(name) for name in on}
+            self.visit.refresh(journal.entries.summary(self.visit.project))
+            if Mode.OVERVIEW in (self.mode, self.mode_before_help):
+                self.list_choices(self.chosen())
+            if (
+                self.mode is Mode.CONFIRM
+                and self.doomed
+                and not journal.entries.again([self.doomed])
+            ):
+                self.mode, self.notice = Mode.LIST, "That entry is gone already."
+
+    def meet_journal(self) -> None:
+        """Start the visit anew: in another journal, the same ids are other entries."""
+        entries = self.journal.entries
+        self.visit = Visit(entries, entries.summary(self.visit.project))
+        if self.summaries:
+            self.notice = "The journal was removed or replaced."
+        if self.mode in LIST_MODES:
+            is_elsewhere = not self.visit.opening.newest_id and entries.summaries(EVERYWHERE)
+            self.mode = Mode.OVERVIEW if is_elsewhere else Mode.LIST
+        self.identity = self.journal.identity()
+
+    def list_choices(self, chosen: Choice | None) -> None:
+        entries = self.journal.entries.still_open(Filter(project=EVERYWHERE))
+        self.choices = overview_of(self.summaries, self.waiting, entries)
+        places = (n for n, choice in enumerate(self.choices) if chosen and choice.is_like(chosen))
+        self.overview.index = next(places, self.overview.index)
+        self.overview.arrange(len(self.choices), self.size.height)
+
+    def chosen(self) -> Choice | None:
+        return self.choices[self.overview.index] if self.choices else None
+
+    def arrange(self, size: Size) -> None:
+        """Load and lay out what is to be drawn at this size."""
+        is_resized, self.size = size != self.size, size
+        self.overview.arrange(len(self.choices), size.height)
+        self.help.arrange(len(help_lines(size.width)) - size.height + 1, height=1)
+        self.is_loading = False
+        if self.mode not in LIST_MODES:
             return
-        chosen = [summary.project for summary in self.projects[self.menu.index :][:1]]
-        self.projects = self.journal.summaries()
-        self.menu.length = len(self.projects)
-        self.choose(*chosen or [self.visit.project])
-        here = self.visit.project
-        self.visit.refresh(next((s for s in self.projects if s.project == here), Summary(here)))
-        if self.asked and not self.journal.still_there([self.asked.id]):
-            self.asked, self.notice = None, "That entry is gone already."
-        self.revision = revision
-
-    def load(self) -> bool:
-        """Load what the screen needs, but pause a search for the keys. Return whether any was."""
-        listing, deadline = self.visit.listing, time.monotonic() + 0.05
-        loaded = self.loading = listing.window.load(listing.top[0], self.height + 2)
-        while self.loading and (time.monotonic() < deadline or not listing.window.which.words):
-            self.loading = listing.window.load(listing.top[0], self.height + 2)
-        return loaded
-
-    def count_above(self) -> None:
-        """Count the arrivals that the scrolled list has not shown yet."""
         listing = self.visit.listing
-        if listing.top == listing.TOP or listing.shown_id >= listing.window.newest_id:
-            self.above = 0
-        elif not self.trouble:
-            with suppress(ProgressError):
-                self.above = self.journal.count(listing.window.which, listing.shown_id)
+        self.arrange_list()
+        if is_resized and listing.rows:
+            listing.select(listing.selected_id)
+            self.arrange_list()
 
-    def choose(self, project: str) -> None:
-        names = [summary.project for summary in self.projects]
-        self.menu.index = names.index(project) if project in names else 0
+    def arrange_list(self) -> None:
+        visit, listing = self.visit, self.visit.listing
+        with self.noting_trouble():
+            self.is_loading = not visit.load(margin=self.size.height + 2)
+        rows = rows_of(listing.stretch, visit.opening, self.size.width, self.now)
+        listing.arrange(rows, self.size.height)
+        with self.noting_trouble():
+            visit.count_out_of_sight()
 
-    def pane(self) -> Listing | Menu:
-        return self.help or (self.menu if self.choosing else self.visit.listing)
+    @contextmanager
+    def noting_trouble(self) -> Iterator[None]:
+        try:
+            yield
+        except ProgressError as error:
+            self.trouble = str(error)
+
+    def note_drawn(self) -> None:
+        if self.mode in LIST_MODES:
+            self.visit.note_drawn()
+
+    # --- Keys
 
     def press(self, key: str) -> None:
-        self.notice = ""
+        self.notice, self.commands = "", []
         try:
-            if self.asked:
-                self.answer(self.asked, key)
-            elif self.typing:
+            if self.mode is Mode.CONFIRM:
+                self.answer(key)
+            elif self.mode is Mode.SEARCH:
                 self.type(key)
             else:
-                for _, _, actions in KEYS:
-                    if key in actions:
-                        actions[key](self)
+                for names, _, action in KEYS:
+                    if key.replace(" ", "Space") in names.split():
+                        action(self)
         except ProgressError as error:
             self.notice = str(error)
 
+    def mover(self) -> Listing | Menu:
+        menus = {Mode.HELP: self.help, Mode.OVERVIEW: self.overview}
+        return menus.get(self.mode) or self.visit.listing
+
     def page(self, share: float) -> None:
-        rows = max(1, int(self.height * abs(share)))
-        self.pane().scroll(rows if share > 0 else -rows)
+        rows = max(1, int(self.size.height * abs(share)))
+        self.mover().scroll(rows if share > 0 else -rows)
+
+    def next_open(self) -> None:
+        """Go down to the next open entry, and from the last one round to the first."""
+        if self.mode is Mode.OVERVIEW:
+            places = [place for place, choice in enumerate(self.choices) if choice.entry]
+            later = [place for place in places if place > self.overview.index]
+            self.overview.index = [*later, *places, self.overview.index][0]
+        elif self.mode is Mode.LIST:
+            listing = self.visit.listing
+            ids = [entry.id for entry in self.journal.entries.still_open(self.visit.which())]
+            if not ids:
+                raise ProgressError("nothing here is open")
+            listing.select(next((each for each in ids if each < listing.selected_id), ids[0]))
 
     def toggle_blocked(self) -> None:
-        if self.pane() is self.visit.listing:
-            self.blocked = not self.blocked
-            self.visit.narrow(self.blocked, self.search)
+        if self.mode is Mode.LIST:
+            self.visit.narrow(not self.visit.blocked, self.visit.search)
 
     def start_search(self) -> None:
-        self.typing = self.pane() is self.visit.listing
+        if self.mode is Mode.LIST:
+            self.mode = Mode.SEARCH
 
     def type(self, key: str) -> None:
-        if key in ("esc", "^U"):
-            self.search = ""
-        elif key == "backspace":
-            self.search = self.search[:-1]
+        search = self.visit.search
+        if key in ("Esc", "^U"):
+            search = ""
+        elif key == "Backspace":
+            search = search[:-1]
         elif key == "^W":
-            self.search = self.search[: self.search.rstrip().rfind(" ") + 1]
-        elif len(key) == 1 and len(self.search) < 200:
-            self.search += harmless(key)
-        self.typing = key not in ("enter", "esc")
-        self.visit.narrow(self.blocked, self.search)
+            search = search[: search.rstrip().rfind(" ") + 1]
+        elif len(key) == 1 and len(search) < 200:
+            search += harmless(key)
+        self.visit.narrow(self.visit.blocked, search)
+        if key in ("Enter", "Esc"):
+            self.mode = Mode.LIST
 
     def back(self) -> None:
-        if self.help:
-            self.help = None
-        elif self.choosing:
-            self.choosing = False
+        if self.mode is Mode.HELP:
+            self.toggle_help()
+        elif self.mode is Mode.OVERVIEW:
+            self.mode = Mode.LIST
         else:
-            self.type("esc")
+            self.visit.narrow(self.visit.blocked, search="")
 
-    def ask(self) -> None:
+    def selection_in_view(self) -> Entry | None:
         listing = self.visit.listing
-        if self.pane() is listing and listing.rows:
-            if not listing.visible_selection():
-                listing.show(listing.selected)
-                self.load()
-            self.asked = next((e for e in listing.window.entries if e.id == listing.selected), None)
+        if self.mode is not Mode.LIST or not listing.rows:
+            return None
+        listing.select(listing.selected_id)
+        self.arrange_list()
+        return listing.selection()
 
-    def answer(self, entry: Entry, key: str) -> None:
-        self.asked = None
-        if key in ("y", "Y"):
-            self.write(lambda journal: journal.delete(self.visit.project, [entry.id]))
+    def ask_to_delete(self) -> None:
+        self.doomed = self.selection_in_view()
+        if self.doomed:
+            self.mode = Mode.CONFIRM
+
+    def answer(self, key: str) -> None:
+        self.mode = Mode.LIST
+        if self.doomed and key in ("y", "Y"):
+            with self.journal_to_change() as journal:
+                journal.delete(self.visit.project, [self.doomed.id])
             self.notice = "Deleted."
 
-    def write(self, change: Callable[[Journal], None]) -> None:
-        """Make a change that is worth a longer wait, unless the journal is another one by now."""
-        journal = Journal(self.journal.home, wait=5)
-        try:
-            if journal.revision()[0] != self.identity:
+    @contextmanager
+    def journal_to_change(self) -> Iterator[Journal]:
+        """A change is worth a longer wait, but not if the journal is another one by now."""
+        with closing(Journal(self.journal.home, wait=5)) as journal:
+            if journal.identity() != self.identity:
                 raise ProgressError("the journal was removed or replaced, so nothing was changed")
-            change(journal)
-        finally:
-            journal.database.close()
+            yield journal
 
-    def toggle_projects(self) -> None:
-        self.choosing, self.help = bool(self.help) or not self.choosing, None
-        self.choose(self.visit.project)
+    def toggle_overview(self) -> None:
+        if self.mode is Mode.OVERVIEW:
+            self.mode = Mode.LIST
+        else:
+            self.list_choices(chosen=Choice(summary=self.visit.opening))
+            self.mode = Mode.OVERVIEW
 
-    def open_chosen(self) -> None:
-        if self.pane() is self.menu and self.projects:
-            project = self.projects[self.menu.index].project
-            if project != self.visit.project:
-                self.end_visit()
-                self.begin(self.journal.summary(project))
-            self.choosing = False
+    def enter(self) -> None:
+        choice, entry = self.chosen(), self.selection_in_view()
+        if self.mode is Mode.OVERVIEW and choice:
+            self.open_choice(choice)
+        elif entry:
+            conversation = self.journal.conversations.of_entry(entry)
+            if not conversation:
+                raise ProgressError("this entry has no conversation to go back to")
+            if not go_to_pane(conversation):
+                self.commands = resume_commands(conversation)
+
+    def open_choice(self, choice: Choice) -> None:
+        if choice.summary.project != self.visit.project:
+            self.end_visit()
+            entries = self.journal.entries
+            self.visit = Visit(entries, entries.summary(choice.summary.project))
+            self.revision = None
+        self.mode = Mode.LIST
+        if choice.entry:
+            self.visit.narrow(blocked=False, search="")
+            self.arrange_list()
+            self.visit.listing.select(choice.entry.id)
 
     def toggle_help(self) -> None:
-        self.help = None if self.help else Menu()
+        if self.mode is Mode.HELP:
+            self.mode = self.mode_before_help
+        else:
+            self.mode_before_help = self.mode
+            self.mode = Mode.HELP
+            self.help = Menu()
 
     def quit(self) -> None:
-        self.closed, self.help = not self.help, None
+        self.mode = self.mode_before_help if self.mode is Mode.HELP else Mode.CLOSED
 
     def end_visit(self) -> None:
-        visit = self.visit
-        if visit.drawn_id:
-            self.write(lambda journal: journal.end_visit(visit.project, visit.drawn_id))
+        if self.visit.drawn_id:
+            with self.journal_to_change() as journal:
+                journal.entries.end_visit(self.visit.project, self.visit.drawn_id)
 
 
-def keys(names: str, action: Callable[[Reader], None]) -> dict[str, Callable[[Reader], None]]:
-    return {" " if name == "space" else name: action for name in names.split()}
-
-
-KEYS = (
-    ("j  Down", "next entry", keys("j down ^N", lambda r: r.pane().step(1))),
-    ("k  Up", "previous entry", keys("k up ^P", lambda r: r.pane().step(-1))),
-    ("Space  PgDn", "a page down", keys("space f pgdn ^F", lambda r: r.page(1))),
-    ("b  PgUp", "a page up", keys("b pgup ^B", lambda r: r.page(-1))),
-    ("^D", "half a page down", keys("^D", lambda r: r.page(0.5))),
-    ("^U", "half a page up", keys("^U", lambda r: r.page(-0.5))),
-    ("g  Home", "the newest entry", keys("g home", lambda r: r.pane().jump(to_end=False))),
-    ("G  End", "the oldest entry", keys("G end", lambda r: r.pane().jump(to_end=True))),
-    ("B", "blocked only, on or off", keys("B", Reader.toggle_blocked)),
-    ("/", "search text, step, agent and worktree", keys("/", Reader.start_search)),
-    ("Esc", "undo the search, or go back", keys("esc", Reader.back)),
-    ("x", "delete the entry for good; y confirms", keys("x", Reader.ask)),
-    ("p", "the projects", keys("p", Reader.toggle_projects)),
-    ("Enter", "open the selected project", keys("enter", Reader.open_chosen)),
-    ("?", "this help", keys("?", Reader.toggle_help)),
-    ("q  ^C", "close, and move the last visit up", keys("q", Reader.quit)),
+# The names of the keys, of which the help shows two; what they do, in words and in code.
+KEYS: Sequence[tuple[str, str, Callable[[Reader], None]]] = (
+    ("j Down ^N", "next entry", lambda reader: reader.mover().step(1)),
+    ("k Up ^P", "previous entry", lambda reader: reader.mover().step(-1)),
+    ("Space PgDn f ^F", "a page down", lambda reader: reader.page(1)),
+    ("b PgUp ^B", "a page up", lambda reader: reader.page(-1)),
+    ("^D", "half a page down", lambda reader: reader.page(0.5)),
+    ("^U", "half a page up", lambda reader: reader.page(-0.5)),
+    ("g Home", "the newest entry", lambda reader: reader.mover().jump(to_end=False)),
+    ("G End", "the oldest entry", lambda reader: reader.mover().jump(to_end=True)),
+    ("w", "the next entry that is waiting, working or has no result", Reader.next_open),
+    ("Enter", "go to the entry's conversation, or open the project", Reader.enter),
+    ("p", "all projects, and what is open in them", Reader.toggle_overview),
+    ("B", "blocked only, on or off", Reader.toggle_blocked),
+    ("/", "search kind, text, step, agent and worktree", Reader.start_search),
+    ("Esc", "undo the search, or go back", Reader.back),
+    ("x", "delete the entry for good; y confirms", Reader.ask_to_delete),
+    ("?", "this help", Reader.toggle_help),
+    ("q ^C", "close, and mark as read up to the newest entry shown", Reader.quit),
 )
 
 
-# === Reader screen: the reader's state as lines, and curses. =====================================
+def help_lines(width: int) -> list[Line]:
+    lines = []
+    for names, meaning, _ in KEYS:
+        label = "  ".join(names.split()[:2])
+        for part in wrap(meaning, max(10, width - 13)):
+            lines.append([(label.ljust(13), "strong"), (part, "plain")])
+            label = ""
+    return lines
+
+
+# === Screen: the reader's state as lines. Nothing here changes it, or reads the journal. =========
 
 HOW_TO_FILL = (
     "Nothing here yet.",
@@ -2718,145 +4122,215 @@ HOW_TO_FILL = (
     "",
     'To try it now, from another shell: progress report done "It works."',
 )
+MAX_WIDTH = 168  # A longer line is hard to follow.
+SPACIOUS = 12  # From this height on, a line is left free below the header and above the footer.
 
 
-def screen(reader: Reader, width: int, height: int, today: date) -> list[Line]:
-    """Return the whole screen. The first column marks the selection, and the last is spare."""
-    inner = max(1, min(width - 2, 130))  # A longer line is hard to follow.
-    spacer: list[Line] = [[]] if height >= 12 else []
-    bottom = message(reader, inner)[: max(1, height // 3)]
-    if not bottom and height > 1:
-        bottom = [hints(reader, inner)]
-    if len(bottom) == 1:  # A longer message takes the gap.
-        bottom = spacer + bottom
-    top_height = len(spacer) + (height > 2)
-    reader.height = max(0, height - top_height - len(bottom))
-    if reader.help:
-        body = help_lines(reader.help, inner, reader.height)
-    elif reader.choosing:
-        body = project_lines(reader, inner, today)
-    else:
-        body = list_lines(reader, inner, today)
-    body += [(False, [])] * (reader.height - len(body))
-    top = [header(reader, inner), *spacer][:top_height]
-    marked = [(False, line) for line in top] + body + [(False, line) for line in bottom]
-    return [[("▌" if selected else " ", "plain")][: width > 2] + line for selected, line in marked]
+def body_size(terminal: Size) -> Size:
+    """The first column marks the selection, and the last is spare."""
+    frame = 4 if terminal.height >= SPACIOUS else min(2, terminal.height - 1)
+    return Size(width=max(1, min(terminal.width - 2, MAX_WIDTH)), height=terminal.height - frame)
+
+
+def screen(reader: Reader, terminal: Size) -> list[Line]:
+    width, height = reader.size.width, reader.size.height
+
+    def marked(line: Line, is_selected: bool = False) -> Line:
+        if terminal.width <= 2:
+            return line
+        return [("▌" if is_selected else " ", "plain"), *line]
+
+    lines = [marked(header(reader, width))] if terminal.height > 2 else []
+    if terminal.height >= SPACIOUS:
+        lines.append(marked(day_above(reader)))
+    shown = [marked(line, is_selected) for line, is_selected in body(reader)][:height]
+    lines += shown + [[] for _ in range(terminal.height - len(lines) - len(shown))]
+    bottom = [marked(line) for line in message(reader, width)][: max(1, terminal.height // 2)]
+    if reader.commands:
+        bottom = command_lines(reader.commands, terminal.width)[-terminal.height :]
+    elif not bottom and terminal.height > 1:
+        bottom = [marked(footer(reader, width))]
+    return lines[: terminal.height - len(bottom)] + bottom
+
+
+class Hint(Record):
+    """A part of the header or the footer. Where room is short, those of low rank give way."""
+
+    rank: int
+    line: Line
+
+
+def hint(rank: int, text: str, style: str = "muted") -> Hint:
+    return Hint(rank=rank, line=[(text, style)])
+
+
+def fitted(hints: Sequence[Hint], width: int) -> Line:
+    kept = list(hints)
+    while len(kept) > 1 and sum(line_width(each.line) + 3 for each in kept) - 3 > width:
+        kept.remove(min(kept, key=lambda each: each.rank))
+    return joined([each.line for each in kept], "   ")
+
+
+def tally(new: int, waiting: int) -> Line:
+    return counts(new, waiting) or [("nothing new", "muted")]
 
 
 def header(reader: Reader, width: int) -> Line:
-    visit = reader.visit
-    if reader.pane() is not visit.listing:
-        return [("Keys" if reader.help else "Projects", "strong")]
-    status = counts(visit.new, visit.new_blocked)
-    if reader.above:
-        status = [(f"↑ {reader.above} above", "strong"), ("   ", "plain"), *status]
-    box = "[x]" if reader.blocked else "[ ]"
-    path = short_path(visit.project)
-    room = width - min(cells(os.path.basename(path)) + 2, 16) - 2
-    for label in (f"   {box} Blocked only", f"  {box} Blocked", f" {box} B"):
-        right = [*status, (label, "strong" if reader.blocked else "muted")]
-        if line_width(right) <= room:
-            break
+    visit, hints = reader.visit, []
+    if reader.mode is Mode.HELP:
+        return [("Keys", "strong")]
+    if EVERYONE in reader.off:
+        hints.append(hint(5, "collection off", "no result"))
+    elif reader.off:
+        hints.append(hint(1, harmless(f"off for {', '.join(sorted(reader.off))}")))
+    if reader.mode is Mode.OVERVIEW:
+        title = "Projects"
+        totals = tally(sum(each.new for each in reader.summaries), sum(reader.waiting.values()))
     else:
-        right = [status[0], *right[-1:] * reader.blocked]
-    left = shorten_start(path, width - line_width(right) - 2)
-    return [
-        (left, "strong"),
-        (" " * max(1, width - cells(left) - line_width(right)), "plain"),
-        *right,
-    ]
+        title = short_path(visit.project)
+        totals = tally(visit.new, reader.waiting.get(visit.project, 0))
+        if visit.new_above:
+            hints.append(hint(4, f"↑ {visit.new_above} above", "strong"))
+    hints.append(Hint(rank=3, line=totals))
+    if reader.mode is not Mode.OVERVIEW:
+        label = "Blocked only" if width >= ROOMY else "Blocked"
+        checked = hint(6, f"[x] {label}", "strong")
+        hints.append(checked if visit.blocked else hint(2, f"[ ] {label}"))
+    right = fitted(hints, width - min(cells(os.path.basename(title)) + 2, 16) - 2)
+    left = [(shorten_start(title, max(1, width - line_width(right) - 2)), "strong")]
+    return padded(left, max(width - line_width(right), line_width(left) + 1)) + right
+
+
+def day_above(reader: Reader) -> Line:
+    """Return the heading that has scrolled out of sight."""
+    rows = reader.visit.listing.visible() if reader.mode in LIST_MODES else []
+    return [(rows[0].day, "strong")] if rows else []
+
+
+def footer(reader: Reader, width: int) -> Line:
+    visit = reader.visit
+    if reader.mode is Mode.HELP:
+        return fitted([hint(1, "j/k scroll"), hint(2, "q back")], width)
+    hints = []
+    if reader.mode is Mode.OVERVIEW:
+        hints += [hint(1, "j/k move"), hint(2, "w next open"), hint(5, "Enter open")]
+        hints.append(hint(3, "Esc back"))
+    else:
+        if visit.search.strip():
+            search = shorten("/" + visit.search, max(8, width // 3))
+            hints.append(hint(9, f"{search} searching…" if reader.is_loading else search, "strong"))
+            hints.append(hint(5, "Esc undo"))
+        if visit.new_below:
+            hints.append(hint(6, f"↓ {visit.new_below} new", "strong"))
+        hints += [hint(1, "j/k move"), hint(4, "w next open"), hint(2, "Enter go to agent")]
+        hints += [hint(2, "B blocked only"), hint(0, "/ search"), hint(0, "x delete")]
+        elsewhere = sum(reader.waiting.values()) - reader.waiting.get(visit.project, 0)
+        if elsewhere:
+            hints.append(hint(8, f"p projects ({elsewhere} waiting)", "urgent"))
+        else:
+            hints.append(hint(3, "p projects"))
+    if reader.has_faults:
+        hints.append(hint(7, "! run progress status", "no result"))
+    return fitted([*hints, hint(10, "? help"), hint(4, "q")], width)
 
 
 def message(reader: Reader, width: int) -> list[Line]:
     """Return what takes the footer's place: a question, a notice, or the search being typed."""
-    if reader.asked:
-        about = shorten(reader.asked.text, max(8, width - 24))
+    if reader.mode is Mode.CONFIRM and reader.doomed:
+        about = shorten(reader.doomed.text, max(8, width - 24))
         question = f'Delete "{about}" for good? y/n' if width >= 32 else "Delete? y/n"
         return [[(question, "strong")]]
-    if reader.typing:
-        return [[(shorten_start("/" + reader.search, width - 1), "plain"), (" ", "cursor")]]
-    text = harmless(reader.notice or reader.trouble).replace(
-        reader.journal.path, short_path(reader.journal.path)
-    )
-    return [[(part, "strong")] for part in wrap(text[:1].upper() + text[1:], width)]
+    if reader.mode is Mode.SEARCH:
+        return [[(shorten_start("/" + reader.visit.search, width - 1), "plain"), (" ", "cursor")]]
+    path = reader.journal.path
+    text = harmless((reader.notice or reader.trouble).replace(path, short_path(path)))
+    return [[(part, "strong")] for part in wrap(sentence(text), width)]
 
 
-def hints(reader: Reader, width: int) -> Line:
-    """Return the footer, leaving out the least important hints until it fits."""
-    waiting = sum(s.new_blocked for s in reader.projects if s.project != reader.visit.project)
-    search = shorten("/" + reader.search, max(8, width // 3)) + " searching…" * reader.loading
-    if reader.help:
-        ranked = [(1, "j/k scroll", "muted"), (2, "q back", "muted")]
-    elif reader.choosing:
-        ranked = [(1, "j/k move", "muted"), (5, "Enter open", "muted"), (3, "Esc back", "muted")]
-        ranked += [(2, "? help", "muted"), (4, "q", "muted")]
-    else:
-        ranked = [(9, search, "strong"), (6, "Esc undo", "muted")] * bool(reader.search.strip())
-        ranked += [(0, "j/k move", "muted"), (3, "B blocked only", "muted")]
-        ranked += [(1, "x delete", "muted"), (2, "/ search", "muted")]
-        ranked += [
-            (8, f"p projects ({waiting} blocked)", "blocked")
-            if waiting
-            else (4, "p projects", "muted")
-        ]
-        ranked += [(5, "? help", "muted"), (4, "q", "muted")]
-    ranked += [(7, "! run progress status", "strong")] * reader.news
-    while len(ranked) > 1 and sum(cells(text) + 3 for _, text, _ in ranked) - 3 > width:
-        ranked.remove(min(ranked))
-    return [span for _, text, style in ranked for span in (("   ", "plain"), (text, style))][1:]
-
-
-def list_lines(reader: Reader, width: int, today: date) -> list[tuple[bool, Line]]:
-    visit = reader.visit
-    rows = visit.draw(width, reader.height, today)
-    reader.count_above()
-    if rows or reader.trouble:
-        return [(row.key == visit.listing.selected, row.line) for row in rows]
-    text: Sequence[str] = HOW_TO_FILL
-    if reader.loading:
-        text = ["Searching…"]
-    elif visit.listing is not visit.whole:
-        text = ["No entry matches." if reader.search.strip() else "Nothing is blocked."]
-    elif reader.projects:
-        text = ["No entries in this project. Press p for the others."]
-    parts = [part for paragraph in text for part in wrap(paragraph, min(width, 72)) or [""]]
-    return [(False, [(part, "plain")]) for part in parts[: reader.height]]
-
-
-def project_lines(reader: Reader, width: int, today: date) -> list[tuple[bool, Line]]:
-    menu, projects = reader.menu, reader.projects
-    menu.offset = max(0, min(max(menu.offset, menu.index + 1 - reader.height), menu.index))
-    count_width = max((line_width(counts(s.new, s.new_blocked)) for s in projects), default=0)
-    paths = [short_path(summary.project) for summary in projects]
-    longest = max(map(cells, paths), default=0)
-    dated = width >= 60
-    path_width = min(longest, max(8, width - count_width - 3 - 20 * dated))
-    lines = []
-    for index, summary in list(enumerate(projects))[menu.offset :][: reader.height]:
-        path = shorten_start(paths[index], path_width)
-        line = [
-            (
-                path + " " * (path_width + 3 - cells(path)),
-                "strong" if index == menu.index else "plain",
-            )
-        ]
-        line += counts(summary.new, summary.new_blocked)
-        gap = " " * (path_width + count_width + 6 - line_width(line))
-        lines.append(
-            (index == menu.index, line + [(gap + when(summary.newest_ms, today), "muted")] * dated)
-        )
+def command_lines(commands: Sequence[str], width: int) -> list[Line]:
+    """Lay out commands to be copied. Lines break after `&&`, or else at the terminal's edge."""
+    whole = " " + " && ".join(commands)
+    texts = [whole] if cells(whole) < width else whole.replace(" && ", " &&\n ", 1).split("\n")
+    lines: list[Line] = [[], [(" To resume it, run:", "muted")]]
+    for text in texts:
+        while text:
+            part = clip(text, width) or text[0]
+            lines.append([(part, "strong")])
+            text = text[len(part) :]
     return lines
 
 
-def help_lines(menu: Menu, width: int, height: int) -> list[tuple[bool, Line]]:
-    lines: list[Line] = [
-        [(f"{'' if number else label:<13}", "strong"), (part, "plain")]
-        for label, meaning, _ in KEYS
-        for number, part in enumerate(wrap(meaning, max(10, width - 13)))
-    ]
-    menu.length = len(lines) - height + 1
-    menu.step(0)
-    return [(False, line) for line in lines[menu.index :][:height]]
+def body(reader: Reader) -> list[tuple[Line, bool]]:
+    """Return each line, and whether it is selected."""
+    listing, width = reader.visit.listing, reader.size.width
+    if reader.mode is Mode.HELP:
+        return [(line, False) for line in help_lines(width)[reader.help.index :]]
+    if reader.mode is Mode.OVERVIEW and reader.choices:
+        menu = reader.overview
+        lines = overview_lines(reader, reader.choices[menu.offset :][: reader.size.height])
+        return [(line, place == menu.index) for place, line in enumerate(lines, menu.offset)]
+    if reader.mode in LIST_MODES and (listing.rows or reader.trouble):
+        selected_id = listing.selected_id or None
+        return [(row.line, row.entry_id == selected_id) for row in listing.visible()]
+    parts = [part for text in why_empty(reader) for part in wrap(text, min(width, 72)) or [""]]
+    return [([(part, "plain")], False) for part in parts]
+
+
+def why_empty(reader: Reader) -> Sequence[str]:
+    if reader.is_loading:
+        return ["Searching…"]
+    if not reader.summaries:
+        return [] if reader.trouble else HOW_TO_FILL
+    if reader.visit.search.strip():
+        return ["No entry matches."]
+    if reader.visit.blocked:
+        return ["Nothing is blocked."]
+    return ["No entries in this project. Press p for the others."]
+
+
+def overview_lines(reader: Reader, choices: Sequence[Choice]) -> list[Line]:
+    width, now = reader.size.width, reader.now
+    tallies = {
+        summary.project: tally(summary.new, reader.waiting.get(summary.project, 0))
+        for summary in reader.summaries
+    }
+    tally_width = max(map(line_width, tallies.values()))
+    longest_path = max(cells(short_path(path)) for path in tallies)
+    path_width = min(longest_path, max(8, width - tally_width - 3))
+    entries = [choice.entry for choice in choices if choice.entry]
+    who_width = max((cells(dotted(entry.agent, entry.worktree)) for entry in entries), default=0)
+    lines = []
+    for choice in choices:
+        if choice.entry:
+            lines.append(open_entry_line(choice.entry, min(who_width, width // 4), width, now))
+            continue
+        path = shorten_start(short_path(choice.summary.project), path_width)
+        line = padded([(path, "strong")], path_width + 3) + tallies[choice.summary.project]
+        dated = padded(line, path_width + tally_width + 6)
+        dated.append((when(choice.summary.newest_ms, now), "muted"))
+        lines.append(dated if line_width(dated) <= width else line)
+    return lines
+
+
+def open_entry_line(entry: Entry, who_width: int, width: int, now: int) -> Line:
+    line = padded([("  ", "plain"), *tag_of(entry, now)], 15)
+    if width >= ROOMY:
+        who = shorten(dotted(entry.agent, entry.worktree), who_width)
+        line += padded([(who, "label")], who_width + 3)
+    style = "blocked" if entry.kind == "blocked" else "plain"
+    return [*line, (shorten(entry.text, width - line_width(line)), style)]
+
+
+# === Terminal: curses. ===========================================================================
+
+# What terminals send that their terminfo entry may not list.
+UNLISTED_KEYS = {"A": "Up", "B": "Down", "H": "Home", "F": "End", "5~": "PgUp", "6~": "PgDn"}
+UNLISTED_KEYS.update({"1~": "Home", "7~": "Home", "4~": "End", "8~": "End"})
+PLAIN_SIGNS = str.maketrans("─▌·↑↓…", "->-^v~")
+EMOJI_SEQUENCE_PART = "[\u200d\ufe0f\U0001f3fb-\U0001f3ff]"
+RED, GREEN, MAGENTA, CYAN = 1, 2, 5, 6  # As curses and ANSI number them. Yellow fades on white.
+COLOURS = {"blocked": RED, "urgent": RED, "waiting": RED, "done": GREEN}
+COLOURS.update({"no result": MAGENTA, "label": CYAN})
 
 
 def coloured() -> bool:
@@ -2869,22 +4343,6 @@ class NoScreenError(Exception):
 
 class Terminal:
     """The only code that knows curses."""
-
-    PLAIN_SIGNS = str.maketrans("─▌·↑…", "->-^~")
-    SEQUENCE_PART = "[\u200d\ufe0f\U0001f3fb-\U0001f3ff]"
-    # What terminals send that their terminfo entry may not list.
-    UNLISTED_KEYS = {
-        "A": "up",
-        "B": "down",
-        "H": "home",
-        "1~": "home",
-        "7~": "home",
-        "F": "end",
-        "4~": "end",
-        "8~": "end",
-        "5~": "pgup",
-        "6~": "pgdn",
-    }
 
     def __init__(self) -> None:
         import codecs
@@ -2910,45 +4368,51 @@ class Terminal:
         curses.noecho()
         curses.cbreak()
         self.window.keypad(True)
-        self.styles = {
-            "strong": curses.A_BOLD,
-            "blocked": curses.A_BOLD,
-            "muted": curses.A_DIM,
-            "intent": curses.A_DIM,
-            "cursor": curses.A_REVERSE,
-        }
         with suppress(curses.error):
             curses.curs_set(0)
+        self.styles = self.make_styles()
+        self.names = {
+            8: "Backspace",
+            10: "Enter",
+            13: "Enter",
+            127: "Backspace",
+            curses.KEY_BACKSPACE: "Backspace",
+            curses.KEY_ENTER: "Enter",
+            curses.KEY_UP: "Up",
+            curses.KEY_DOWN: "Down",
+            curses.KEY_HOME: "Home",
+            curses.KEY_END: "End",
+            curses.KEY_PPAGE: "PgUp",
+            curses.KEY_NPAGE: "PgDn",
+        }
+
+    def make_styles(self) -> dict[str, int]:
+        curses = self.curses
+        styles = dict.fromkeys(("strong", "urgent", "working", "no result"), curses.A_BOLD)
+        styles.update(muted=curses.A_DIM, label=curses.A_DIM, cursor=curses.A_REVERSE)
+        styles["waiting"] = curses.A_BOLD | curses.A_REVERSE
         if coloured():
             with suppress(curses.error, ValueError):
                 curses.start_color()
                 curses.use_default_colors()
-                curses.init_pair(1, curses.COLOR_RED, -1)
-                self.styles["blocked"] = curses.color_pair(1)
-        self.names = {
-            8: "backspace",
-            10: "enter",
-            13: "enter",
-            127: "backspace",
-            curses.KEY_BACKSPACE: "backspace",
-            curses.KEY_ENTER: "enter",
-            curses.KEY_UP: "up",
-            curses.KEY_DOWN: "down",
-            curses.KEY_HOME: "home",
-            curses.KEY_END: "end",
-            curses.KEY_PPAGE: "pgup",
-            curses.KEY_NPAGE: "pgdn",
-        }
+                for style, colour in COLOURS.items():
+                    curses.init_pair(colour, colour, -1)
+                    styles[style] = styles.get(style, 0) & ~curses.A_DIM | curses.color_pair(colour)
+        return styles
+
+    def size(self) -> Size:
+        height, width = self.window.getmaxyx()
+        return Size(width=width, height=height)
 
     def paint(self, lines: Sequence[Line]) -> None:
-        width, encoding = self.window.getmaxyx()[1], self.window.encoding
+        width, encoding = self.size().width, self.window.encoding
         self.window.erase()
         for y, line in enumerate(lines):
             x = 0
             for text, style in line:
                 part = clip(text, width - x)
                 if "utf" not in encoding.lower():
-                    part = part.translate(self.PLAIN_SIGNS)
+                    part = part.translate(PLAIN_SIGNS)
                 # Given a str, curses drops an accent or a joiner that follows a wide character.
                 data: Any = part.encode(encoding, "replace")
                 with suppress(self.curses.error):  # It raises after writing the last cell.
@@ -2956,9 +4420,8 @@ class Terminal:
                 x += cells(text)
         # Terminals differ on the width of an emoji sequence, so never patch a line that has one.
         for y, (line, before) in enumerate(zip(lines, self.painted)):
-            if line != before and any(
-                re.search(self.SEQUENCE_PART, text) for text, _ in before + line
-            ):
+            signs = "".join(text for text, _ in before + line)
+            if line != before and not signs.isascii() and re.search(EMOJI_SEQUENCE_PART, signs):
                 self.window.redrawln(y, 1)
         self.painted = lines
         self.window.refresh()
@@ -2984,42 +4447,35 @@ class Terminal:
         if code not in (ord("["), ord("O")):
             if code >= 0:
                 self.curses.ungetch(code)
-            return "esc"
+            return "Esc"
         sequence = ""
-        while (code := self.window.getch()) >= 0:
+        for code in iter(self.window.getch, -1):
             sequence += chr(code)
             if code >= ord("@"):
                 break
-        return self.UNLISTED_KEYS.get(sequence, "")
+        return UNLISTED_KEYS.get(sequence, "")
 
     def close(self) -> None:
         with suppress(self.curses.error):
             self.curses.endwin()
 
 
-def read_in_terminal(home: str, project: str) -> None:
-    received: list[int] = []
-    terminal = Terminal()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: received.append(number))
-    reader = Reader(home, project)
-    news, key, today = News(home), None, None
-    try:
-        while not (reader.closed or received) and os.isatty(0):
-            changed = reader.sync()
-            if today and reader.news != news.any():  # Not before the first screen is up.
-                changed, reader.news = True, not reader.news
-            changed = changed or key is not None or today != date.today()
-            if changed:
-                height, width = terminal.window.getmaxyx()
-                today = date.today()
-                terminal.paint(screen(reader, width, height, today))
-            # A new screen may call for more entries, so after one, look again without waiting.
-            if key := terminal.key(0 if changed else 500):
+def read_in_terminal(reader: Reader) -> None:
+    signals: list[int] = []
+    with closing(Terminal()) as terminal:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda number, _: signals.append(number))
+        key = None
+        while reader.mode is not Mode.CLOSED and not signals and os.isatty(0):
+            if reader.poll(now_ms()) or reader.is_loading or key is not None:
+                size = terminal.size()
+                reader.arrange(body_size(size))
+                terminal.paint(screen(reader, size))
+                reader.note_drawn()
+            key = terminal.key(wait_ms=0 if reader.is_loading else 500)
+            if key:
                 reader.press(key)
-    finally:
-        terminal.close()
-    if reader.closed or set(received) == {signal.SIGINT}:
+    if reader.mode is Mode.CLOSED or set(signals) == {signal.SIGINT}:
         reader.end_visit()
 
 
@@ -3030,354 +4486,456 @@ What happened in this project while you were not watching? Coding agents report
 `done` or `blocked`, Progress records the `intent:` with which they open a task,
 and you read it all, newest first, down to your last visit.
 
-  progress setup    once, to wire Claude Code, Codex, Gemini CLI and opencode
+  progress setup    once, to wire the agents that you have installed
   progress          in a project, to read it (? shows the keys)
+  progress --all    to see who is waiting for you in any project
 """
 FOR_OTHER_CLIENTS = """\
 For another MCP client, paste this into its settings. Editors fill in
 ${workspaceFolder}; elsewhere, put the project's folder in its place.
 """
-COLOURS = {"blocked": "\x1b[31m", "intent": "\x1b[2m", "muted": "\x1b[2m"}
+LIST_STYLES = {"muted": "2", "label": "2", "waiting": "1;7;31", "urgent": "31", "blocked": "31"}
+LIST_STYLES.update({"working": "1", "no result": "1;35"})
 
 
-def note(message: str) -> None:
+def warn(message: str) -> None:
     print(f"progress: {harmless(message)}", file=sys.stderr)
 
 
-def project_to_read(journal: Journal, given: str | None) -> str:
-    """Unlike a project to write to, this one may have lost its folder."""
-    if given and not os.path.isdir(given):
-        gone = storable(os.path.realpath(given))
-        if journal.summaries(gone):
-            return gone
+def project_to_read(args: Args, journal: Journal) -> str:
+    """Unlike a project to write to, this one may have lost its folder, or its own `.git`."""
+    given = args.folder
+    if args.all:
+        return EVERYWHERE
+    if given and (os.path.isabs(given) or not os.path.isdir(given)):
+        names = (storable(given), storable(os.path.realpath(given)))
+        for summary in journal.entries.summaries(EVERYWHERE):
+            if summary.project in names or harmless(summary.project) == given:
+                return summary.project
     return find_project(start_folder(given)).path
 
 
-def print_entries(journal: Journal, which: Filter, only_new: bool, limit: int = MAX_ID) -> int:
-    """Print a page at a time, so that a stalled pipe holds no lock. Return the newest id."""
-    summary = journal.summary(which.project)
-    colours = COLOURS if coloured() else {}
-
-    def paint(text: str, style: str) -> str:
-        return f"{colours[style]}{text}\x1b[0m" if style in colours else text
-
-    rule = ""
-    if summary.visited_ms and not only_new:
-        rule = paint(divider(summary.visited_ms, date.today(), 60), "muted") + "\n"
-    upto, digits = summary.newest_id, len(str(summary.newest_id))
-    after = summary.seen_id if only_new else 0
-    while page := journal.entries(which, after, upto, min(limit, 500)):
-        lines = []
-        for entry in page:
-            if rule and entry.id <= summary.seen_id:
-                lines.append(rule)
-                rule = ""
-            said = paint(f"{entry.kind:<7}  {entry.text}", entry.kind)
-            source = paint(f"[{labels(entry)}]", "muted")
-            lines.append(f"{entry.id:<{digits}}  {full_time(entry.created_ms)}  {said}  {source}\n")
-        sys.stdout.write("".join(lines))
-        upto, limit = page[-1].id - 1, limit - len(page)
-    if limit and upto < summary.newest_id:
-        sys.stdout.write(rule)
-    elif limit and sys.stdout.isatty():
-        sort = "new " * only_new + "blocked " * which.blocked
-        note(f"no {sort}entries in {short_path(which.project)}")
-    return summary.newest_id
+# --- Reading
 
 
-def run_reader(args: argparse.Namespace, journal: Journal) -> None:
-    which = Filter(project_to_read(journal, args.folder))
+def newest_first(journal: Journal, which: Filter, after: int, limit: int) -> Iterator[Entry]:
+    """Read a page at a time, so that a stalled pipe holds no lock."""
+    upto, size = MAX_ID, min(limit, 500)
+    while True:
+        page = journal.entries.page(which, after, upto, size)
+        yield from page
+        if len(page) < size or not page:
+            return
+        upto = page[-1].id - 1
+
+
+def entries_to_list(args: Args, journal: Journal, summaries: Sequence[Summary]) -> Iterator[Entry]:
+    from heapq import merge
+
+    streams: list[Iterable[Entry]] = []
+    for summary in summaries:
+        which = Filter(project=summary.project, blocked=args.blocked)
+        after = summary.seen_id if args.new else 0
+        if args.open:
+            streams.append([e for e in journal.entries.still_open(which) if e.id > after])
+        else:
+            streams.append(newest_first(journal, which, after, args.n))
+    return islice(merge(*streams, key=lambda entry: -entry.id), min(args.n, sys.maxsize))
+
+
+def list_line(entry: Entry, digits: int, with_project: bool) -> Line:
+    line = [(f"{entry.id:<{digits}}  {full_time(entry.created_ms)}  ", "plain")]
+    if with_project:
+        line.append((f"{harmless(entry.project)}  ", "plain"))
+    line.append((f"{entry.kind:<7}  {entry.text}", text_style(entry)))
+    line.append((f"  [{dotted(entry.step, entry.agent, entry.worktree)}]", "label"))
+    if entry.tag:
+        line += [("  ", "plain"), (entry.tag, entry.tag)]
+    return line
+
+
+def print_line(line: Line, styles: Mapping[str, str]) -> None:
+    pieces = [
+        f"\x1b[{styles[name]}m{text}\x1b[0m" if name in styles else text for text, name in line
+    ]
+    sys.stdout.write("".join(pieces) + "\n")
+
+
+def print_entries(args: Args, journal: Journal, project: str) -> None:
+    summaries = journal.entries.summaries(project)
+    styles = LIST_STYLES if coloured() else {}
+    digits = len(str(max((summary.newest_id for summary in summaries), default=0)))
+    last_visit = summaries[0] if summaries and project and sys.stdout.isatty() else None
+    is_empty = True
+    for entry in entries_to_list(args, journal, summaries):
+        if last_visit and last_visit.visited_ms and entry.id <= last_visit.seen_id:
+            print_line([(divider(last_visit.visited_ms, now_ms(), 60), "muted")], styles)
+            last_visit = None
+        print_line(list_line(entry, digits, with_project=project == EVERYWHERE), styles)
+        is_empty = False
+    if is_empty and args.n and sys.stdout.isatty():
+        sorts = [sort for sort in ("new", "open", "blocked") if getattr(args, sort)]
+        warn(f"no {' '.join([*sorts, 'entries'])} in {short_path(project) or 'any project'}")
+
+
+def run_list(args: Args, journal: Journal) -> None:
+    print_entries(args, journal, project_to_read(args, journal))
+
+
+def run_reader(args: Args, journal: Journal) -> None:
     if not (os.isatty(0) and os.isatty(1)):
-        print_entries(journal, which, only_new=False)
+        run_list(args, journal)
         return
+    here = project_to_read(replace(args, all=False), journal)
     try:
-        read_in_terminal(journal.home, which.project)
+        with closing(Journal(journal.home, wait=0.25)) as quick:  # Keys must work under a lock.
+            read_in_terminal(Reader(quick, here, Mode.OVERVIEW if args.all else Mode.LIST))
     except NoScreenError as error:
-        note(f"the reader cannot start ({error}), so this is what is new")
-        newest_id = print_entries(journal, which, only_new=True)
+        warn(f"the reader cannot start ({error}), so this is what is new")
+        newest_id = journal.entries.summary(here).newest_id
+        print_entries(replace(args, new=True), journal, EVERYWHERE if args.all else here)
         sys.stdout.flush()
-        if newest_id:
-            journal.end_visit(which.project, newest_id)
+        if newest_id and not args.all:
+            journal.entries.end_visit(here, newest_id)
 
 
-def run_list(args: argparse.Namespace, journal: Journal) -> None:
-    which = Filter(project_to_read(journal, args.folder), args.blocked)
-    print_entries(journal, which, args.new, args.n)
+def run_bell(args: Args, journal: Journal) -> None:
+    project = project_to_read(args, journal)
+    with journal.reading():
+        new = sum(summary.new for summary in journal.entries.summaries(project))
+        waiting = sum(journal.entries.waiting(project).values())
+    if new or waiting:
+        print_line(counts(new, waiting), styles={})
 
 
-def run_count(args: argparse.Namespace, journal: Journal) -> None:
-    summaries = journal.summaries(None if args.all else project_to_read(journal, args.folder))
+def run_count(args: Args, journal: Journal) -> None:
+    summaries = journal.entries.summaries(project_to_read(args, journal))
     print(sum(summary.new_blocked if args.blocked else summary.new for summary in summaries))
 
 
-def run_projects(args: argparse.Namespace, journal: Journal) -> None:
-    summaries = journal.summaries()
+def run_projects(args: Args, journal: Journal) -> None:
+    summaries = journal.entries.summaries(EVERYWHERE)
     digits = len(str(max((summary.new for summary in summaries), default=0)))
     for summary in summaries:
-        counts = f"{summary.new:>{digits}} new  {summary.new_blocked:>{digits}} blocked"
-        print(f"{counts}  {full_time(summary.newest_ms)}  {harmless(summary.project)}")
+        totals = f"{summary.new:>{digits}} new  {summary.new_blocked:>{digits}} blocked"
+        print(f"{totals}  {full_time(summary.newest_ms)}  {harmless(summary.project)}")
     if not summaries and sys.stdout.isatty():
-        note("the journal is empty; `progress setup` wires your agents to it")
+        warn("the journal is empty; `progress setup` wires your agents to it")
 
 
-def run_delete(args: argparse.Namespace, journal: Journal) -> None:
+# --- Writing
+
+
+def run_delete(args: Args, journal: Journal) -> None:
     ids = sorted(set(args.ids))
-    journal.delete(project_to_read(journal, args.folder), ids)
-    print(f"Deleted {plural(len(ids), 'entry', 'entries')}.")
+    journal.delete(project_to_read(replace(args, all=False), journal), ids)
+    print(f"Deleted {len(ids)} {'entry' if len(ids) == 1 else 'entries'}.")
 
 
-def run_report(args: argparse.Namespace, journal: Journal) -> None:
-    project = find_project(start_folder(args.folder))
-    print(journal.report(project, agent_name(args.agent), vars(args)))
+def source_of(args: Args) -> Source:
+    return Source(agent=agent_name(args.agent), project=find_project(start_folder(args.folder)))
 
 
-def run_switch(args: argparse.Namespace, journal: Journal) -> None:
+def run_report(args: Args, journal: Journal) -> None:
+    print(journal.report(check_report(vars(args)), source_of(args)))
+
+
+def run_watch(args: Args, journal: Journal) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # File what was seen, then end.
+        signal.signal(number, signal.default_int_handler)
+    watch(journal, source_of(args))
+
+
+def never_suspend() -> None:
+    """Ctrl-Z on an agent reaches its children, and ours have no terminal to give back."""
+    if sys.platform != "win32":
+        signal.signal(signal.SIGTSTP, signal.SIG_IGN)
+
+
+def run_serve(args: Args, journal: Journal) -> None:
+    never_suspend()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    Server(journal, args.folder, args.agent).run()
+
+
+def run_hook(args: Args, journal: Journal) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # An interrupted turn leaves its intent too.
+    agent = AGENTS.get(agent_name(args.agent))
+    if agent:
+        journal.database.wait = HOOK_WAIT
+        handle_hook(agent, journal, sys.stdin.buffer)
+
+
+# --- Switches, status and setup
+
+
+def run_switch(args: Args, journal: Journal) -> None:
     agent = EVERYONE if args.agent is None else agent_name(args.agent)
-    known = sorted({*AGENTS, *journal.agents()})
-    journal.switch(agent, off=args.command == "off")
-    still_off = sorted(journal.switched_off()) if args.command == "on" else []
+    with journal.writing():
+        known = sorted({*AGENTS, *journal.entries.latest_by_agent()})
+        is_unknown = agent and agent not in known and agent not in journal.switches.off()
+        if args.command == "off":
+            journal.switches.turn(agent, off=True)
+            journal.conversations.end_all(agent)
+        elif agent in (EVERYONE, *AGENTS):
+            journal.switches.turn(agent, off=False)
+        else:  # It has no transcript, so the time does not matter, and the name may be a slip.
+            journal.switches.forget(agent)
+        still_off = sorted(journal.switches.off()) if args.command == "on" else []
     if agent and EVERYONE in still_off:
         print(f"{agent} is on, but collection is off for all agents until `progress on`.")
     elif still_off and not agent:
         print(f"Collection is on, except for {harmless(', '.join(still_off))}.")
     else:
         print(f"Collection is {args.command} for {agent or 'all agents'}.")
-    if agent and agent not in known:
-        note(f"no agent named {agent} has been seen; the known ones are {', '.join(known)}")
+    if is_unknown:
+        warn(f"no agent named {agent} has been seen; the known ones are {', '.join(known)}")
 
 
-def run_status(args: argparse.Namespace, journal: Journal) -> None:
-    print(
-        f"journal     {harmless(journal.path)}{' (none yet)' * (not os.path.exists(journal.path))}"
-    )
+def print_status(name: str, facts: Sequence[str], faults: Sequence[str] = ()) -> None:
+    print(f"{harmless(name):<10}  {', '.join(filter(None, facts))}")
+    for fault in faults:
+        print(f"{'':<10}  ! {fault}")
+
+
+def wiring_in_words(agent: Agent, home: str) -> str:
+    if not wiring_of(agent):
+        return "not wired (run `progress setup`)"
+    with suppress(SettingsError):
+        if not plan(agent, home, remove=False):
+            return "wired"
+    return "wiring out of date or for another journal (run `progress setup`)"
+
+
+def run_status(args: Args, journal: Journal) -> None:
+    is_there = os.path.exists(journal.path)
+    print_status("journal", [harmless(journal.path) + ("" if is_there else " (none yet)")])
+    wiring = {a.name: wiring_in_words(a, journal.home) for a in AGENTS.values() if is_installed(a)}
+    if "wired" in wiring.values():
+        fault = launcher_fault()
+        print_status("launcher", [harmless(in_launcher("run"))], [fault] if fault else [])
     try:
-        off, last = journal.switched_off(), journal.agents()
+        with journal.reading():
+            off, latest = journal.switches.off(), journal.entries.latest_by_agent()
+            evidence = {name: journal.switches.evidence(name) for name in AGENTS}
     except ProgressError:
-        for name in AGENTS:  # The wiring is still worth checking.
-            print_agent_status(name, journal.home)
+        for name, words in wiring.items():  # The hooks may tell since when.
+            print_status(name, [words], faults_of(AGENTS[name], journal.home, Evidence()))
         raise
-    print("collection ", "off for all agents, until `progress on`" if EVERYONE in off else "on")
-    for name in {**AGENTS, **last}:
-        entry = last.get(name)
-        activity = f"last entry {when(entry.created_ms, date.today())}" if entry else "no entries"
-        print_agent_status(name, journal.home, "off" if name in off else "on", activity)
+    print_status(
+        "collection", ["off for all agents, until `progress on`" if EVERYONE in off else "on"]
+    )
+    for name in dict.fromkeys([*AGENTS, *sorted({*latest, *off} - {EVERYONE})]):
+        seen = replace(evidence.get(name, Evidence()), wired=wiring.get(name) == "wired")
+        faults = faults_of(AGENTS[name], journal.home, seen) if name in AGENTS else []
+        heard_ms = max(seen.heard_ms, latest.get(name, 0))
+        heard = f"last heard from {when(heard_ms, now_ms())}" if heard_ms else "not heard from yet"
+        if name in wiring or name in off or heard_ms or faults:
+            print_status(
+                name, ["off" if name in off else "on", wiring.get(name, ""), heard], faults
+            )
     journal.check_writable()
 
 
-def print_agent_status(name: str, home: str, switch: str = "", activity: str = "") -> None:
-    wiring = ""
-    problems: list[str] = []
-    if agent := AGENTS.get(name):
-        wired, problems = check_wiring(agent, home)
-        problems += hook_failure(home, name)
-        unwired = "not wired (run `progress setup`)" if is_installed(agent) else "not installed"
-        wiring = "needs attention" if problems else "wired" if wired else unwired
-    print(f"{name:<10}  {', '.join(filter(None, (switch, wiring, activity)))}")
-    for problem in problems:
-        print(f"{'':<10}  ! {harmless(problem)}")
-
-
-def run_setup(args: argparse.Namespace, journal: Journal) -> int:
-    launcher = this_launcher(journal.home)
-    agents = [*dict.fromkeys(args.agents)] or [a for a in AGENTS.values() if is_installed(a)]
-    if not agents:
-        print(f"Found none of {', '.join(AGENTS)}.")
-        if not args.remove:
-            print(f"{FOR_OTHER_CLIENTS}\n{snippet(launcher)}")
-        return 0
-    verbs = ("removed", "would remove") if args.remove else ("set", "would set")
-    status, changed = 0, False
-    left: list[str] = []
-    for agent in agents:
-        try:
-            files = set_up(agent, journal, None if args.remove else launcher, args.dry_run)
-        except ProgressError as error:
-            note(f"{agent.name}: {error}")
-            status = 1
-            continue
-        lines = [f"{verbs[args.dry_run]} {file.holds} in {short_path(file.path)}" for file in files]
-        for line in lines or ["not wired" if args.remove else "already wired"]:
-            print(f"{agent.name:<9} {line}", flush=True)
-        changed = changed or bool(files)
-        left += [] if args.remove or args.dry_run else agent.obstacles()
+def set_up(agent: Agent, args: Args, journal: Journal) -> list[Edit]:
+    """Wire or unwire one agent, say so, and return the edits."""
+    edits = plan(agent, journal.home, remove=args.remove)
     if not args.dry_run:
-        update_bytecode(launcher)
-        left += ["Restart any agent that is running"] * changed
-    if left:
-        print("\nLeft to you:", *(f"  {task[0].upper()}{task[1:]}." for task in left), sep="\n")
+        (unwire if args.remove else wire)(agent, journal, edits)
+        for fault in (HOOK_FAILURE, LOST_MARKER):
+            remove_file(fault_path(journal.home, agent.name, fault))
+    for edit in edits:
+        if edit.removes:
+            verb = "would take Progress out of" if args.dry_run else "took Progress out of"
+        elif isinstance(edit.file, OwnFile):
+            verb = "would write" if args.dry_run else "wrote"
+        else:
+            verb = "would add Progress to" if args.dry_run else "added Progress to"
+        print(f"{agent.name:<9} {verb} {short_path(edit.path)}", flush=True)
+    if not edits:
+        print(f"{agent.name:<9} {'not wired' if args.remove else 'already wired'}", flush=True)
+    return edits
+
+
+def set_up_launcher(args: Args, journal: Journal) -> None:
+    for path in (journal.home, in_launcher("run"), base_python()):
+        if path != storable(path):
+            raise ProgressError(f"{storable(path)} is not UTF-8, as settings must be; rename it")
+    if not args.dry_run:
+        install_launcher()
+    verb = "would run" if args.dry_run else "runs"
+    print(f"launcher  {short_path(in_launcher('run'))} {verb} {short_path(this_program())}")
+
+
+def run_setup(args: Args, journal: Journal) -> int:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # So that edits are undone.
+    names = dict.fromkeys(args.agents) or [a.name for a in AGENTS.values() if is_installed(a)]
+    if not args.remove and (not names or sys.platform == "win32"):
+        print(f"Found no agent to wire: {', '.join(AGENTS)}.")
+        print(f"{FOR_OTHER_CLIENTS}\n{snippet(journal.home)}")
+        return 0
+    if not args.remove:
+        set_up_launcher(args, journal)
+    status, changed = 0, []
+    for agent in (AGENTS[name] for name in names):
+        try:
+            if set_up(agent, args, journal):
+                changed.append(agent)
+        except ProgressError as error:
+            warn(f"{agent.name}: {error}")
+            print(getattr(error, "by_hand", ""), end="", file=sys.stderr)
+            status = 1
+    if not args.dry_run:
+        tidy_up(journal.home)
+        tasks = [] if args.remove else [agent.next_step for agent in changed if agent.next_step]
+        for task in tasks + ["restart any agent that is running"] if changed else ():
+            print(f"Left to you: {task}.")
     return status
 
 
-def run_hook(args: argparse.Namespace, journal: Journal) -> None:
-    if agent := AGENTS.get(agent_name(args.AGENT)):
-        with suppress(KeyboardInterrupt), noting_failure(journal.home, agent.name):
-            payload = parse_record(sys.stdin.buffer.read())
-            handle_hook(agent, Journal(journal.home, HOOK_WAIT), payload)
-
-
-def run_watch(args: argparse.Namespace, journal: Journal) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # File what was seen, then end.
-    watch(journal, find_project(start_folder(args.folder)), agent_name(args.agent))
-
-
-def run_serve(args: argparse.Namespace, journal: Journal) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # A parent may have left either ignored.
-        signal.signal(number, signal.default_int_handler)
-    Server(journal.home, args.folder, args.agent).run()
-
-
-def whole_number(text: str) -> int:
-    if not re.fullmatch(r"\s*[0-9]{1,40}\s*", text):
-        raise argparse.ArgumentTypeError(f"{text[:40]!r} is not a whole number")
-    return int(text)
-
-
-def wirable_agent(name: str) -> Agent:
-    if agent_name(name) not in AGENTS:
-        raise argparse.ArgumentTypeError(f"{name[:40]!r} is none of {', '.join(AGENTS)}")
-    return AGENTS[agent_name(name)]
-
-
-def not_blank(text: str) -> str:
-    if not clean(text):
-        raise argparse.ArgumentTypeError("it is blank")
-    return text
-
-
-class Command:
-    """A subcommand: what runs it, its line of help, and its arguments, from `ARGUMENTS`."""
-
-    def __init__(
-        self,
-        run: Callable[[argparse.Namespace, Journal], int | None],
-        summary: str,
-        arguments: str = "",
-    ) -> None:
-        self.run = run
-        self.summary = summary
-        self.arguments = [*arguments.split(), "--home"]
-
-
-COMMANDS = {
-    "list": Command(run_list, "print entries, newest first; not a visit", "--blocked --new -n -C"),
-    "count": Command(
-        run_count, "print the number of entries since the last visit", "--blocked --all -C"
-    ),
-    "projects": Command(run_projects, "print each project with its new entries, latest first"),
-    "delete": Command(run_delete, "delete entries of this project for good", "ids -C"),
-    "report": Command(
-        run_report,
-        "add an entry, from a script or an agent without MCP",
-        "type text --step --agent -C",
-    ),
-    "off": Command(run_switch, "stop collecting, from all agents or from one", "agent"),
-    "on": Command(run_switch, "collect again", "agent"),
-    "status": Command(run_status, "show the journal, the switches and each agent's wiring"),
-    "setup": Command(
-        run_setup, "wire Progress into the installed agents", "agents --dry-run --remove"
-    ),
-    "serve": Command(run_serve, "run the MCP server on stdin and stdout", "--agent -C"),
-    "hook": Command(run_hook, "record an agent's intents; its hooks call this", "AGENT"),
-    "watch": Command(
-        run_watch, "copy stdin to stdout, and record its `intent:` lines", "--agent -C"
-    ),
-}
-ARGUMENTS: dict[str, Json] = {
-    # These two may stand before the command's name too, where a default would overwrite them.
-    "--home": dict(
-        metavar="DIR",
-        default=argparse.SUPPRESS,
-        help="the journal's folder (default: $PROGRESS_HOME, else ~/.config/progress)",
-    ),
-    "-C": dict(
-        dest="folder",
-        metavar="DIR",
-        default=argparse.SUPPRESS,
-        type=os.path.expanduser,
-        help="use the project that DIR is in",
-    ),
-    "--version": dict(action="version", version=f"progress {__version__}"),
-    "--blocked": dict(action="store_true", help="only blocked entries"),
-    "--new": dict(action="store_true", help="only entries since the last visit"),
-    "--all": dict(action="store_true", help="in all projects"),
-    "-n": dict(type=whole_number, default=MAX_ID, help="at most N entries"),
-    "ids": dict(metavar="ID", nargs="+", type=whole_number, help="as `progress list` shows it"),
-    "type": dict(metavar="TYPE", help="done or blocked"),
-    "text": dict(metavar="TEXT", help=f"one sentence, at most {MAX_TEXT} characters"),
-    "--step": dict(help=f"the larger piece of work, at most {MAX_LABEL} characters"),
-    "--agent": dict(metavar="NAME", help="the agent's name on its entries and its switch"),
-    "agent": dict(metavar="AGENT", nargs="?", type=not_blank, help="a name, such as claude"),
-    "agents": dict(
-        metavar="AGENT", nargs="*", type=wirable_agent, help="default: all that are installed"
-    ),
-    "AGENT": dict(help=", ".join(AGENTS)),
-    "--dry-run": dict(action="store_true", help="say what would change, and change nothing"),
-    "--remove": dict(action="store_true", help="take the wiring out; the journal stays"),
-}
+# --- Arguments
 
 
 class UsageError(ProgressError):
     """The command line itself is wrong."""
 
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, arguments: Sequence[str] = (), **options: Any) -> None:
-        # Left to find the width itself, argparse imports shutil and three compression modules.
-        options["formatter_class"] = lambda prog: argparse.RawDescriptionHelpFormatter(
-            prog, width=80
-        )
-        super().__init__(allow_abbrev=False, **options)
-        for name in arguments:
-            self.add_argument(name, **ARGUMENTS[name])
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}; see `{self.prog} --help`")
+def whole_number(text: str) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,40}\s*", text):
+        raise UsageError(f"{text[:40]!r} is not a whole number")
+    return int(text)
 
 
-def parse_command_line(argv: Sequence[str]) -> argparse.Namespace:
-    parser = Parser(["-C", "--home", "--version"], prog="progress", description=ABOUT)
-    commands = parser.add_subparsers(
+def wirable_agent(name: str) -> str:
+    if agent_name(name) not in AGENTS:
+        raise UsageError(f"{name[:40]!r} is none of {', '.join(AGENTS)}")
+    return agent_name(name)
+
+
+def any_agent(name: str) -> str:
+    if not clean(name):
+        raise UsageError("the agent's name is blank")
+    return name
+
+
+def build_parser() -> ArgumentParser:
+    import argparse
+
+    class Parser(argparse.ArgumentParser):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(
+                allow_abbrev=False,
+                # An option may stand before the command too, where a default would overwrite it.
+                argument_default=argparse.SUPPRESS,
+                # Left to find the width, argparse imports shutil and three compression modules.
+                formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, width=80),
+                **options,
+            )
+            self.add_argument("--home", metavar="DIR", help="the journal's folder")
+
+        def error(self, message: str) -> NoReturn:
+            raise UsageError(message)
+
+    def add_folder(parser: ArgumentParser) -> None:
+        about = "use the project that DIR is in"
+        parser.add_argument("-C", dest="folder", metavar="DIR", type=os.path.expanduser, help=about)
+
+    def command(name: str, run: Callable[[Args, Journal], object], summary: str) -> ArgumentParser:
+        parser = commands.add_parser(name, help=summary, description=summary)
+        parser.set_defaults(run=run)
+        return parser
+
+    top = Parser(prog="progress", description=ABOUT)
+    top.add_argument("--version", action="version", version=f"progress {__version__}")
+    commands = top.add_subparsers(
         dest="command", metavar="[COMMAND]", title="commands", prog="progress"
     )
-    # Building a parser takes time, so a line that opens with a command gets only that one.
-    for name in argv[:1] if argv and argv[0] in COMMANDS else COMMANDS:
-        command = COMMANDS[name]
-        commands.add_parser(
-            name, arguments=command.arguments, help=command.summary, description=command.summary
+    listing = command("list", run_list, "print entries, newest first; not a visit")
+    bell = command("bell", run_bell, "print `3 new, 1 waiting`, or nothing, for a prompt")
+    count = command("count", run_count, "print the number of entries since the last visit")
+    command("projects", run_projects, "print each project with its new entries, latest first")
+    delete = command("delete", run_delete, "delete entries of this project for good")
+    report = command("report", run_report, "add an entry, from a script or an agent without MCP")
+    watching = command("watch", run_watch, "copy stdin to stdout, and record its `intent:` lines")
+    off = command("off", run_switch, "stop collecting, from all agents or from one")
+    on = command("on", run_switch, "collect again")
+    command("status", run_status, "show the journal, the switches and each agent's wiring")
+    setup = command("setup", run_setup, "wire Progress into the installed agents")
+    serve = command("serve", run_serve, "run the MCP server on stdin and stdout")
+    hook = command("hook", run_hook, "take in an event of an agent's; its hooks call this")
+
+    for parser in (top, listing, bell, count, delete, report, watching, serve):
+        add_folder(parser)
+    for parser in (top, listing, bell, count):
+        parser.add_argument("--all", action="store_true", help="in all projects")
+    for parser in (listing, count):
+        parser.add_argument("--blocked", action="store_true", help="only blocked entries")
+    for parser in (report, watching, serve):
+        parser.add_argument(
+            "--agent", metavar="NAME", help="the name on its entries and its switch"
         )
-    return parser.parse_args(argv, argparse.Namespace(home=None, folder=None))
+    for parser in (off, on):
+        parser.add_argument("agent", metavar="AGENT", nargs="?", default=None, type=any_agent)
+    listing.add_argument("--new", action="store_true", help="only entries since the last visit")
+    listing.add_argument("--open", action="store_true", help="only waiting, working or no result")
+    listing.add_argument("-n", type=whole_number, help="at most N entries")
+    delete.add_argument("ids", metavar="ID", nargs="+", type=whole_number, help="as `list` has it")
+    report.add_argument("type", metavar="TYPE", help="done or blocked")
+    report.add_argument("text", metavar="TEXT", help=f"one sentence, at most {MAX_TEXT} characters")
+    report.add_argument("--step", help=f"the larger piece of work, at most {MAX_LABEL} characters")
+    setup.add_argument("agents", metavar="AGENT", nargs="*", default=[], type=wirable_agent)
+    setup.add_argument("--dry-run", action="store_true", help="only say what would change")
+    setup.add_argument(
+        "--remove", action="store_true", help="take the wiring out; keep the journal"
+    )
+    hook.add_argument("agent", metavar="AGENT", help=", ".join(AGENTS))
+    return top
+
+
+def parse_command_line(argv: list[str]) -> Args:
+    # The two lines that `setup` registers are known word for word, and argparse takes time to load.
+    if len(argv) > 3 and argv == hook_arguments(agent=argv[1], home=argv[-1]):
+        return SimpleNamespace(run=run_hook, agent=argv[1], home=argv[-1])
+    if len(argv) > 4 and argv == serve_arguments(agent=argv[4], home=argv[-1]):
+        return SimpleNamespace(run=run_serve, agent=argv[4], home=argv[-1], folder=".")
+    args = SimpleNamespace(
+        run=run_reader, command=None, home=None, folder=None, agent=None, n=MAX_ID
+    )
+    args.all = args.blocked = args.new = args.open = args.dry_run = args.remove = False
+    try:
+        return build_parser().parse_args(argv, args)
+    except UsageError as error:
+        if args.command == "hook":
+            sys.exit(0)  # Status 2 would block the agent's tool call.
+        where = f"progress {args.command}" if args.command else "progress"
+        raise UsageError(f"{error}; see `{where} --help`") from None
 
 
 def main() -> int:
-    argv = sys.argv[1:]
-    sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115 - None if the shell closed it.
-    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    # Either is None if the shell closed it.
+    sys.stdin = sys.stdin or os.fdopen(os.open(os.devnull, os.O_RDONLY), closefd=False)
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w", closefd=False)
+    if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # This works during a wait for a lock too.
     try:
         try:
-            args = parse_command_line(argv)
-            if args.command not in ("serve", "hook", "watch", "setup"):  # Those tidy up first.
-                signal.signal(signal.SIGINT, signal.SIG_DFL)  # It works in a wait for a lock too.
-            run = COMMANDS[args.command].run if args.command else run_reader
-            return run(args, Journal(find_home(args.home))) or 0
+            args = parse_command_line(sys.argv[1:])
+            with closing(Journal(find_home(args.home))) as journal:
+                return args.run(args, journal) or 0
         finally:
-            print(end="", flush=True)
-    except UsageError as error:
-        if next((word for word in argv if word in COMMANDS), None) == "hook":
-            return 0  # Status 2 would block the agent's tool call.
-        note(str(error))
-        return 2
+            sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
     except ProgressError as error:
-        note(str(error))
-        return 1
+        warn(str(error))
+        return 2 if isinstance(error, UsageError) else 1
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes stdout again on its way out.
         if isinstance(error, BrokenPipeError):
             return 0
-        note(str(error))
+        warn(str(error))
         return 1
 
 

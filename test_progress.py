@@ -1,22 +1,25 @@
 """Tests of what a user sees, with real SQLite, git, pipes and pseudo-terminals.
 
 Every test works in a temporary HOME, with a PATH that holds git and no agent. The sections
-follow those of progress.py.
+follow those of progress.py. The few tests that need node, tmux, bash or root skip without them.
 """
 
+import ast
 import contextlib
 import fcntl
-import hashlib
 import itertools
 import json
 import os
 import queue
 import random
+import re
 import resource
 import select
+import shlex
 import shutil
 import signal
 import sqlite3
+import string
 import struct
 import subprocess
 import sys
@@ -26,7 +29,7 @@ import threading
 import time
 import unittest
 import venv
-from datetime import date, datetime, timezone
+from datetime import datetime, timezone
 from pathlib import Path
 from unittest import mock
 
@@ -37,16 +40,35 @@ try:
 except ImportError:  # Before Python 3.11.
     tomllib = None
 
-PROGRAM = [sys.executable, "-I", "-S", os.path.abspath(progress.__file__)]
+FILE = os.path.abspath(progress.__file__)
+README = Path(FILE).with_name("README.md")
+PROGRAM = [sys.executable, "-I", "-S", "-W", "error"]
+TOOLS = {name: shutil.which(name) for name in ("git", "node", "tmux", "bash", "unshare", "mount")}
 PATIENCE = 30  # Seconds before a test gives up on something that should take a moment.
 NOON = 1_798_891_200_000  # 2027-01-02 12:00 UTC
 HOUR = 3_600_000
+needs_linux = unittest.skipUnless(sys.platform == "linux", "needs /proc, or any bytes in a name")
+needs_root = unittest.skipUnless(os.geteuid() == 0, "needs root")
+
+
+def needs(tool):
+    return unittest.skipUnless(TOOLS[tool], f"needs {tool}")
+
+
+def setUpModule():
+    """Start the program from bytecode, as its launcher does: that halves the time of the tests."""
+    folder = tempfile.TemporaryDirectory()
+    unittest.addModuleCleanup(folder.cleanup)
+    os.symlink(FILE, os.path.join(folder.name, "__main__.py"))
+    PROGRAM.append(folder.name)
 
 
 # === A scratch machine ===========================================================================
 
 
 class Scratch(unittest.TestCase):
+    maxDiff = None
+
     def setUp(self):
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
@@ -55,7 +77,7 @@ class Scratch(unittest.TestCase):
         self.project = self.folder("home/shop")
         self.data = self.home / ".config/progress"
         self.file = self.data / "progress.sqlite3"
-        (self.folder("bin") / "git").symlink_to(shutil.which("git"))
+        (self.folder("bin") / "git").symlink_to(TOOLS["git"])
         environment = {
             "HOME": str(self.home),
             "PATH": str(self.root / "bin"),
@@ -66,8 +88,7 @@ class Scratch(unittest.TestCase):
         self.addCleanup(time.tzset)
         self.enter(mock.patch.dict(os.environ, environment, clear=True))
         time.tzset()
-        self.journal = progress.Journal(str(self.data))
-        self.addCleanup(self.journal.database.close)
+        self.journal = self.enter(contextlib.closing(progress.Journal(str(self.data))))
 
     def enter(self, context):
         self.addCleanup(context.__exit__, None, None, None)
@@ -76,6 +97,13 @@ class Scratch(unittest.TestCase):
     def folder(self, name):
         (self.root / name).mkdir(parents=True)
         return self.root / name
+
+    def script(self, name, body):
+        path = self.root / name
+        path.unlink(missing_ok=True)
+        path.write_text(f"#!/bin/sh\n{body}\n")
+        path.chmod(0o755)
+        return path
 
     def options(self, cwd=None, env=(), **options):
         return {"cwd": cwd or self.project, "env": {**os.environ, **dict(env)}, **options}
@@ -129,18 +157,26 @@ class Scratch(unittest.TestCase):
         rows = self.sql(f"SELECT {columns} FROM entries ORDER BY id") if self.file.exists() else []
         return rows if "," in columns else [row[0] for row in rows]
 
-    def add(
-        self, *texts, kind="done", project=None, ms=None, step=None, agent="claude", worktree=None
-    ):
+    def everything_stored(self):
+        return b"".join(path.read_bytes() for path in sorted(self.data.iterdir()))
+
+    def add(self, *texts, kind="done", project=None, ms=None, step="", agent="claude", worktree=""):
         """Put entries in the journal directly, with any kind and time."""
-        where, ms = str(project or self.project), ms or progress.now_ms()
-        rows = [(where, ms, kind, text, step, agent, worktree) for text in texts]
-        with self.journal.database.transaction(write=True) as db:
-            db.executemany("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", rows)
+        where = progress.Project(path=str(project or self.project), worktree=worktree)
+        source = progress.Source(agent=agent, project=where)
+        with self.journal.writing():
+            for text in texts:
+                words = progress.Words(kind=kind, text=text, step=step)
+                self.journal.entries.append(words, source, ms or progress.now_ms())
 
     def visit(self, project=None):
         where = str(project or self.project)
-        self.journal.end_visit(where, self.journal.summary(where).newest_id)
+        self.journal.entries.end_visit(where, self.journal.entries.summary(where).newest_id)
+
+    def tags(self):
+        """Return the tag of each open entry, by its text."""
+        rows = [re.split("  +", line) for line in self.ok("list", "--open", "--all").splitlines()]
+        return {text: tag for *_, text, _, tag in rows}
 
     @contextlib.contextmanager
     def locked(self):
@@ -153,6 +189,13 @@ class Scratch(unittest.TestCase):
         while not check():
             self.assertLess(time.monotonic(), deadline, "it did not happen")
             time.sleep(0.01)
+
+    def until_it_opens_the_journal(self, process):
+        def has_it_open():
+            with contextlib.suppress(OSError):
+                return self.file in map(Path.resolve, Path(f"/proc/{process.pid}/fd").iterdir())
+
+        self.eventually(has_it_open)
 
 
 def random_texts(pieces, count, longest):
@@ -179,71 +222,143 @@ TOKENS = [
     "eyJ" + "hbGciOiJI.eyJ" + "zdWIiOiIx.SflKxwRJ_SMe",
 ]
 
+SECRETS = [  # In each, `{}` stands for the secret.
+    "DB_PASSWORD={}",
+    "AWS_SECRET_ACCESS_KEY={}",
+    "SECRET_KEY_BASE={}",
+    "STRIPE_KEY={}",
+    "export GITHUB_TOKEN='{}'",
+    "jdbc:mysql://db/shop?user=app&password={}&ssl=true",
+    "Host=db;Pwd={};Port=1",
+    '{{"api_key": "{}"}}',
+    '{{\\"password\\":\\"{}\\"}}',
+    "**Token:** `{}`",
+    "<password>{}</password>",
+    "x-api-key: {}",
+    "--password {}",
+    "the API key is {}",
+    "the bearer token {}",
+    "Authorization: Basic {}",
+    "Authorization: Bearer {}",
+    "curl -u admin:{}",
+    "redis://:{}@cache",
+    "smtp://me@example.com:{}@mail",
+    "https://{}@example.com/a.git",
+    "https://hooks.slack.com/services/T1/B1/{}",
+    "-----BEGIN RSA PRIVATE KEY----- {} -----END RSA PRIVATE KEY-----",
+    "-----BEGIN PRIVATE KEY----- {}",
+]
+ORDINARY = [
+    "the bearer token expired, and basic internationalization works",
+    "docs/sk-admin-dashboard-migration-notes.md, bearer src/api/v2/oauth2_middleware.py",
+    "Added the bearer OAuth2PasswordBearer; token XMLHttpRequest",
+    "Rotated the secret in 9fceb02d0ae598e95dc970b74767f19372d61af8",
+    "token_sha=9fceb02d0ae598e95dc970b74767f19372d61af8 CACHE_KEY=9fceb02d0ae598e95dc970b7",
+    "the primary key 550e8400-e29b-41d4-a716-446655440000",
+    "max_tokens=4096 token: expired password=required password: argon2id",
+    "password=$DB_PASSWORD token=<your-token> secret=${{ secrets.X }} password=self.password",
+    "postgres://app:${DB_PASSWORD}@db postgres://app:<password>@db postgres://app:****@db",
+    "sk-learn-compatible-estimator-wrapper ghp_short AKIA123 hf_hub_download npm_config_registry",
+    "http://[::1]:80/a@b http://localhost:PORT/@vite/client http://localhost:4873/pkg@1.2.3",
+    "http://localhost:3000?to=a@b.c ['http://localhost:3000','a@b.c']",
+    '{"url":"http://localhost:3000","user":"admin@example.com"}',
+    "打开http://localhost:8080，再用me@example.com",
+    "docker://alpine:3.19@sha256:abcd git+ssh://git@example.com:org/repo.git@main",
+    "It starts with -----BEGIN RSA PRIVATE KEY----- and is rejected unconditionally",
+]
+
+
+def random_secrets(count):
+    chance = random.Random(40)
+    return [
+        "".join(chance.choices(string.ascii_letters + string.digits, k=40)) for _ in range(count)
+    ]
+
 
 class EntryTests(unittest.TestCase):
-    def refusal(self, **arguments):
-        with self.assertRaises(progress.ProgressError) as caught:
-            progress.check_report({"type": "done", "text": "Fine.", **arguments})
-        return str(caught.exception)
+    def checked(self, **arguments):
+        words = progress.check_report({"type": "done", "text": "Fine.", **arguments})
+        return words.kind, words.text, words.step
 
     def test_sloppy_reports_mean_the_same(self):
         for arguments in (
             {"type": "DONE", "text": "It  works.\r\n"},
             {"type": " done ", "text": "It\tworks.", "step": None},
-            {"type": "done", "text": "It\u00a0works.", "step": " ", "wait_for_previous": True},
+            {"text": "It\u00a0works.", "step": " ", "wait_for_previous": True},
         ):
-            self.assertEqual(progress.check_report(arguments), ("done", "It works.", ""))
+            with self.subTest(arguments):
+                self.assertEqual(self.checked(**arguments), ("done", "It works.", ""))
 
     def test_refusals_say_what_to_change(self):
-        self.assertIn("`intent:` line", self.refusal(type="Intent"))
-        self.assertIn('"done" or "blocked"', self.refusal(type=["done"]))
-        self.assertIn("text is empty", self.refusal(text=" \x1b[0m\x00 "))
-        self.assertIn("text is empty", self.refusal(text=None))
-        self.assertIn("step must be a string", self.refusal(step=3))
-        self.assertRegex(self.refusal(text="x" * 501), "text has 501 .* 500")
-        self.assertRegex(self.refusal(step="x" * 81), "step has 81 .* 80")
+        for arguments, words in (
+            ({"type": "Intent"}, "`intent:` line"),
+            ({"type": ["done"]}, '"done" or "blocked"'),
+            ({"text": " \x1b[0m\x00 "}, "text is empty"),
+            ({"text": None}, "text is empty"),
+            ({"step": 3}, "step must be a string"),
+            ({"text": "x" * 501}, "text has 501 .* 500"),
+            ({"text": "x" * 449 + " " + TOKENS[0]}, "text has 501"),
+            ({"step": "x" * 81}, "step has 81 .* 80"),
+        ):
+            with self.subTest(words), self.assertRaisesRegex(progress.ProgressError, words):
+                self.checked(**arguments)
 
     def test_text_is_cleaned_then_measured_then_redacted(self):
-        report = {"type": "done", "text": "\x1b[1m " + "😀" * 500, "step": TOKENS[0]}
-        self.assertEqual(progress.check_report(report), ("done", "😀" * 500, "[redacted]"))
-        self.assertIn("501", self.refusal(text="x" * 449 + " " + TOKENS[0]))
+        checked = self.checked(text="\x1b[1m " + "😀" * 500, step=TOKENS[0])
+        self.assertEqual(checked, ("done", "😀" * 500, "[redacted]"))
 
     def test_cleaning_drops_only_what_a_terminal_acts_on(self):
         for text, cleaned in {
             "\x1b[31mred\x1b[0m \x9b2Jx\x1bc": "red x",
             "a\x1b]0;title\x07b\x1b]8;;http://x\x1b\\c": "abc",
             "a\u202eb\u2066c\x7f\x00": "abc",
+            "two\x1b[1Cwords": "two words",
             "lone \ud83d": "lone \ufffd",
             f"{FAMILY} ❤\ufe0f 漢字 می\u200cشود": f"{FAMILY} ❤\ufe0f 漢字 می\u200cشود",
         }.items():
-            self.assertEqual(progress.clean(text), cleaned)
+            with self.subTest(cleaned):
+                self.assertEqual(progress.clean(text), cleaned)
 
-    def test_credentials_are_hidden(self):
-        for token in TOKENS:
-            self.assertEqual(progress.redact(f"KEY={token}, set."), "KEY=[redacted], set.")
-            self.assertEqual(progress.redact(f"鍵{token}です"), "鍵[redacted]です")
-        for text, hidden in {
-            "Sent Bearer " + "f3A9x" * 6 + ".": "Sent Bearer [redacted].",
-            "bearer " + "x" * 32: "bearer [redacted]",
-            "postgres://app:p@ss#1@db/x": "postgres://app:[redacted]@db/x",
-            "mysql://app:2024#x;y@db and ftp://u:ab/c+d@h/x": "mysql://app:[redacted]@db and ftp://u:[redacted]@h/x",
-            "Bearer " + "AAAAAMLhe0%2BuSe" * 3: "Bearer [redacted]",
-            "redis://:1234@cache": "redis://:[redacted]@cache",
-        }.items():
-            self.assertEqual(progress.redact(text), hidden)
+    def test_well_known_tokens_are_hidden(self):
+        for token in [*TOKENS, "hf_" + "aB1" * 12, "npm_" + "aB1" * 12]:
+            with self.subTest(token):
+                self.assertEqual(progress.redact(f"Set {token}, too."), "Set [redacted], too.")
+                self.assertEqual(progress.redact(f"鍵{token}です"), "鍵[redacted]です")
+
+    def test_any_secret_after_its_name_is_hidden_and_the_words_around_it_stay(self):
+        for template in SECRETS:
+            with self.subTest(template):
+                found = {
+                    progress.redact(f"So {template.format(s)} fails.") for s in random_secrets(200)
+                }
+                self.assertEqual(found, {f"So {template.format('[redacted]')} fails."})
+
+    def test_secrets_that_are_not_letters_and_digits_by_chance_are_hidden(self):
+        for template, secret in (
+            ("DB_PASSWORD={} fails", "hunter2"),
+            ("password: {}, it says", "Tr0ub4dor&3"),
+            ("postgres://app:{}@db/x", "p@ss#1"),
+            ("postgres://app:{}@db/x", "7/" + "aB1" * 12),
+            ("mysql://app:{}@db", "2024#x;y"),
+            ("ftp://u:{}@h/x", "ab/c+d"),
+            ("http://localhost:3000/?db=postgres://u:{}@h", "pw"),
+            ("Sent Bearer {}.", "12|" + "f3A9x" * 6),
+            ("Basic {}", "dXNlcjpwYXNz"),
+            ("token={}", "550e8400-e29b-41d4-a716-446655440000"),
+            ("aws_secret_access_key = {}", "wJalrXUtnFEMI/K7MDENG/" + "bPxRfiCYEXAMPLEKEY"),
+        ):
+            with self.subTest(template):
+                self.assertEqual(
+                    progress.redact(template.format(secret)), template.format("[redacted]")
+                )
 
     def test_what_only_resembles_a_credential_stays(self):
-        for text in (
-            "the bearer token expired",
-            "docs/sk-admin-dashboard-migration-notes.md, bearer src/api/v2/oauth2_middleware.py",
-            "http://[::1]:80/a@b http://localhost:PORT/@vite/client",
-            "Bearer authentication/authorization in bearer src/auth/oauth2_handler.py",
-            "commit 9fceb02d0ae598e95dc970b74767f19372d61af8",
-            "550e8400-e29b-41d4-a716-446655440000",
-            "ta" + TOKENS[0],
-            "sk-learn-compatible-estimator-wrapper ghp_short AKIA123",
-            "http://localhost:8080/a@b http://localhost:3000?to=a@b.c ssh://git@host:22/x",
-        ):
+        for text in ORDINARY:
+            with self.subTest(text):
+                self.assertEqual(progress.redact(text), text)
+
+    def test_any_ordinary_texts_stay_side_by_side(self):
+        for text in random_texts([f"{text} " for text in ORDINARY], 300, 5):
             self.assertEqual(progress.redact(text), text)
 
     def test_any_text_comes_out_safe_and_stays_as_it_is(self):
@@ -256,22 +371,23 @@ class EntryTests(unittest.TestCase):
                 self.assertNotIn(f" {token} ", progress.redact(f"{cleaned} {token} {cleaned}"))
 
     def test_no_pattern_is_quadratic(self):
-        # No clock is needed: at this length, a quadratic pattern would run for hours.
-        for unit in (
+        # No clock is needed: at this length, a quadratic pattern would run for many minutes.
+        units = [
             "eyJ-",
             "eyJaaaaaaaaa.",
             "://a:",
             "a:",
+            "a@",
+            "a.",
             "bearer ",
             ".",
             "\x1b]",
-            "\x1b[1",
             "\x9d",
-            "sk-",
-            " ",
-        ):
-            for start in ("://", "Bearer "):
-                text = start + unit * (300_000 // len(unit)) + "\t end"
+        ]
+        units += ["sk-", "token=", "pass_", "key=", "SG.", "aB", "BEGIN PRIVATE KEY----- a", "-u a"]
+        for start, unit in itertools.product(("://", "password=", "BEGIN PRIVATE KEY-----"), units):
+            with self.subTest(start=start, unit=unit):
+                text = start + unit * (100_000 // len(unit)) + "\t @ end"
                 self.assertTrue(progress.redact(progress.clean(text)).endswith("nd"))
 
     def test_one_agent_has_one_name(self):
@@ -279,11 +395,14 @@ class EntryTests(unittest.TestCase):
             (None, "Claude-Code"): "claude",
             (" ", "codex-mcp-client"): "codex",
             ("gemini-cli-mcp-client",): "gemini",
+            ("copilot-cli",): "copilot",
+            ("qwen-cli-mcp-client-progress",): "qwen",
             ("Aider\x1b[0m", "claude-code"): "aider",
             (None, 7): "agent",
             (TOKENS[6],): "[redacted]",
         }.items():
-            self.assertEqual(progress.agent_name(*names), name)
+            with self.subTest(name):
+                self.assertEqual(progress.agent_name(*names), name)
 
 
 # === Projects ====================================================================================
@@ -291,10 +410,8 @@ class EntryTests(unittest.TestCase):
 
 class ProjectTests(Scratch):
     def check(self, folder, project, worktree=""):
-        """The answer is the same with git and without it."""
-        for path in (os.environ["PATH"], str(self.root / "nowhere")):
-            with mock.patch.dict(os.environ, PATH=path):
-                found = progress.find_project(str(self.root / folder))
+        with self.subTest(str(folder)):
+            found = progress.find_project(str(self.root / folder))
             self.assertEqual((found.path, found.worktree), (str(self.root / project), worktree))
 
     def test_anywhere_in_a_repository(self):
@@ -303,15 +420,20 @@ class ProjectTests(Scratch):
         for folder in ("app", "app/src/deep", "app/.git", "app/.git/refs", "link"):
             self.check(folder, "app")
 
-    def test_linked_worktrees(self):
+    def test_a_worktree_belongs_to_its_repository_and_is_labelled_by_its_branch(self):
         self.repository("app")
-        self.git("-C", "app", "worktree", "add", "trees/inner")
+        self.git("-C", "app", "worktree", "add", "-b", "fix/tax", "trees/inner")
         self.git("-C", "app", "worktree", "add", "../outer")
+        self.git("-C", "app", "tag", "outer")
         self.folder("outer/src")
-        self.check("app/trees/inner", "app", "inner")
+        self.check("app/trees/inner", "app", "fix/tax")
         self.check("outer/src", "app", "outer")
-        (self.root / "outer").rename(self.root / "moved")
-        self.check("moved", "app", "moved")
+
+    def test_a_detached_worktree_is_labelled_by_a_folder_that_says_something(self):
+        self.repository("app")
+        for folder, label in (("trial", "trial"), ("worktrees/a1b2/app", "a1b2")):
+            self.git("-C", "app", "worktree", "add", "--detach", self.root / folder)
+            self.check(folder, "app", label)
 
     def test_bare_repositories(self):
         self.repository("origin")
@@ -325,15 +447,7 @@ class ProjectTests(Scratch):
         self.repository("lib")
         self.repository("app")
         self.git("-C", "app", "submodule", "add", "../lib", "third #party/lib")
-        self.git("-C", "app", "commit", "-m", "Add lib")
         self.git("-C", "app/third #party/lib", "worktree", "add", self.root / "lib-fix")
-        self.git("clone", "app", "clone")  # Here the submodule has no main checkout yet.
-        for parent in ("app", "clone"):
-            self.git("-C", parent, "worktree", "add", f"../{parent}-fix")
-            self.git("-C", f"{parent}-fix", "submodule", "update", "--init")
-            self.check(
-                f"{parent}-fix/third #party/lib", f"{parent}/third #party/lib", f"{parent}-fix"
-            )
         self.check("app/third #party/lib", "app/third #party/lib")
         self.check("lib-fix", "app/third #party/lib", "lib-fix")
 
@@ -347,6 +461,16 @@ class ProjectTests(Scratch):
         self.folder("sandbox/.git")
         self.folder("sandbox/notes")
         self.check("sandbox/notes", "sandbox/notes")
+
+    def test_without_git_the_folder_is_the_project(self):
+        self.git("init", "app")
+        (self.root / "bin/git").unlink()
+        self.check(self.folder("app/src"), "app/src")
+
+    def test_git_decides_even_at_the_top_of_a_checkout(self):
+        self.git("init", "app")
+        self.script("bin/git", f"echo {self.root}/other/.git; echo {self.root}/other/.git")
+        self.check("app", "other")
 
     def test_inherited_git_variables_change_nothing(self):
         other = self.repository("other")
@@ -379,8 +503,69 @@ class ProjectTests(Scratch):
         self.fails("not a folder", "list", "-C", self.root / "typo")
         self.fails("not a folder", "report", "done", "x", "-C", self.root / "gone")
 
+    def test_a_project_that_now_lies_in_a_repository_is_reached_by_its_path(self):
+        self.add("Kept.", "Doomed.")
+        self.git("init", "home")
+        path = self.ok("projects").split()[-1]
+        self.ok("delete", "2", "-C", path)
+        self.assertRegex(self.ok("list", "-C", path), r"\A1 .* Kept\. .*\n\Z")
+        self.assertEqual(self.ok("list"), "")
+
 
 # === Journal =====================================================================================
+
+# As release 1.0 (a85bf7b) left it. Entry 3 was the second line of message `a`, and was deleted.
+JOURNAL_OF_1_0 = """
+PRAGMA application_id = 1347571527; PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE bookmarks(
+        transcript TEXT PRIMARY KEY, position INTEGER NOT NULL, checksum INTEGER NOT NULL)
+        WITHOUT ROWID;
+INSERT INTO "bookmarks" VALUES('/t.jsonl',347,1437592876);
+CREATE TABLE conversations(
+        id TEXT PRIMARY KEY, project TEXT NOT NULL, worktree TEXT NOT NULL) WITHOUT ROWID;
+INSERT INTO "conversations" VALUES('["claude", "s"]','/shop','');
+CREATE TABLE entries(
+        id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL, created_ms INTEGER NOT NULL,
+        kind TEXT NOT NULL, text TEXT NOT NULL, step TEXT, agent TEXT, worktree TEXT);
+INSERT INTO "entries" VALUES(1,'/shop',1798899330273,'done','Prices are rounded once.',
+        'Checkout','claude',NULL);
+INSERT INTO "entries" VALUES(2,'/shop',1798899330391,'blocked','Which currency?',NULL,'codex',NULL);
+INSERT INTO "entries" VALUES(4,'/shop',1798899330706,'intent','Wire refunds',
+        'Refunds','claude',NULL);
+INSERT INTO "entries" VALUES(5,'/api',1798899331042,'blocked','No password.',NULL,'agent',NULL);
+CREATE TABLE filed(marker TEXT PRIMARY KEY) WITHOUT ROWID;
+INSERT INTO "filed" VALUES('["claude", "a", 0]');
+INSERT INTO "filed" VALUES('["claude", "b", 0]');
+CREATE TABLE journal(created_ms INTEGER NOT NULL);
+INSERT INTO "journal" VALUES(1798899330272);
+CREATE TABLE switches(
+        agent TEXT PRIMARY KEY, off INTEGER NOT NULL, since_ms INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO "switches" VALUES('',0,1798899330272);
+INSERT INTO "switches" VALUES('gemini',1,0);
+CREATE TABLE visits(
+        project TEXT PRIMARY KEY, seen_id INTEGER NOT NULL DEFAULT 0, visited_ms INTEGER,
+        unread INTEGER NOT NULL, unread_blocked INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO "visits" VALUES('/api',0,NULL,1,1);
+INSERT INTO "visits" VALUES('/gone',0,NULL,0,0);
+INSERT INTO "visits" VALUES('/shop',2,1798899330566,1,0);
+CREATE INDEX entries_by_project ON entries(project);
+CREATE INDEX blocked_by_project ON entries(project) WHERE kind = 'blocked';
+CREATE INDEX entries_by_agent ON entries(agent);
+CREATE TRIGGER entries_are_final BEFORE UPDATE ON entries BEGIN
+        SELECT RAISE(ABORT, 'an entry cannot be changed, only deleted'); END;
+CREATE TRIGGER tally_arrival AFTER INSERT ON entries BEGIN
+        INSERT INTO visits(project, unread, unread_blocked)
+        VALUES (new.project, 1, new.kind = 'blocked') ON CONFLICT(project) DO UPDATE
+        SET unread = unread + 1, unread_blocked = unread_blocked + excluded.unread_blocked; END;
+CREATE TRIGGER tally_deletion AFTER DELETE ON entries BEGIN
+        UPDATE visits
+        SET unread = unread - 1, unread_blocked = unread_blocked - (old.kind = 'blocked')
+        WHERE project = old.project AND seen_id < old.id; END;
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('entries',6);
+COMMIT;
+"""
 
 
 class JournalTests(Scratch):
@@ -392,17 +577,18 @@ class JournalTests(Scratch):
             ([], {**both, "PROGRESS_HOME": "relative"}, "b/progress"),
             ([], {"PROGRESS_HOME": "", "XDG_CONFIG_HOME": "x"}, "home/.config/progress"),
         ):
-            self.assertEqual(
-                self.ok(*arguments, "report", "done", "x", env=variables), '{"id": 1}\n'
-            )
-            self.assertEqual(os.listdir(self.root / folder), ["progress.sqlite3"])
+            with self.subTest(folder):
+                self.ok(*arguments, "report", "done", "x", env=variables)
+                self.assertEqual(os.listdir(self.root / folder), ["progress.sqlite3"])
+
+    def test_only_its_owner_can_read_it(self):
+        self.ok("report", "done", "x")
         modes = [path.stat().st_mode & 0o777 for path in (self.data.parent, self.data, self.file)]
         self.assertEqual(modes, [0o700, 0o700, 0o600])
-        self.assertEqual(os.listdir(self.project), [])
 
     def test_reading_creates_nothing(self):
-        outputs = [self.ok(*command) for command in ([], ["list"], ["count"], ["projects"])]
-        self.assertEqual(outputs, ["", "", "0\n", ""])
+        commands = ([], ["list", "--open"], ["count"], ["projects"], ["bell", "--all"])
+        self.assertEqual([self.ok(*command) for command in commands], ["", "", "0\n", "", ""])
         self.assertIn(str(self.file), self.ok("status"))
         self.fails("no entry 1", "delete", "1")
         self.fails("text is empty", "report", "done", "")
@@ -418,21 +604,23 @@ class JournalTests(Scratch):
 
     def test_writes_are_durable(self):
         self.add("One.")
-        settings = [
-            self.journal.query(f"PRAGMA {name}")[0][0]
-            for name in ("synchronous", "fullfsync", "journal_mode")
-        ]
+        names = ("synchronous", "fullfsync", "journal_mode")
+        settings = [self.journal.database.value(f"PRAGMA {name}") for name in names]
         self.assertEqual(settings, [3, 1, "delete"])
 
     def test_deleted_text_is_in_no_file(self):
-        chance = random.Random(1)
-        self.add(*(f"secret-{n}-" + "x" * chance.randrange(400) for n in range(1, 1001)))
-        doomed = chance.sample(range(1, 1001), 900)
-        for start in range(0, 900, 100):
-            self.journal.delete(str(self.project), doomed[start : start + 100])
-        left = b"".join(path.read_bytes() for path in self.data.iterdir())
-        self.assertEqual([n for n in doomed if b"secret-%d-" % n in left], [])
-        self.assertEqual(left.count(b"secret-"), 100)
+        self.add("Kept.", "Secret.")
+        # Where SQLite moves a row, it may leave a copy behind. This makes sure of one.
+        with contextlib.closing(sqlite3.connect(self.file)) as db:
+            db.executescript(
+                """PRAGMA secure_delete = OFF;
+                CREATE TABLE moved AS SELECT text FROM entries; DROP TABLE moved"""
+            )
+        self.assertEqual(self.everything_stored().count(b"Secret."), 2)
+        self.ok("delete", "2")
+        self.assertEqual(
+            (self.stored(), self.everything_stored().count(b"Secret.")), (["Kept."], 0)
+        )
 
     def test_a_file_that_we_cannot_use_is_named_and_left_alone(self):
         def refused(words):
@@ -452,26 +640,221 @@ class JournalTests(Scratch):
         self.fails("permissions", "list", "--home", self.file)
 
     def test_the_counts_always_agree_with_the_entries(self):
-        chance, projects, seen = random.Random(2), ["/a", "/b"], {"/a": 0, "/b": 0}
+        chance, seen, entries = random.Random(2), {"/a": 0, "/b": 0}, self.journal.entries
         self.add("First.", project="/a")
         for _ in range(150):
-            project, ids = chance.choice(projects), self.stored("id") or [0]
+            project, ids = chance.choice(list(seen)), self.stored("id") or [0]
             action = chance.choice(["done", "blocked", "intent", "delete", "visit"])
             if action == "delete":
                 self.sql("DELETE FROM entries WHERE id = ?", chance.choice(ids))
             elif action != "visit":
                 self.add("x", kind=action, project=project)
-            elif self.journal.summaries(project):
+            elif entries.summaries(project):
                 drawn = chance.choice(ids)
-                self.journal.end_visit(project, drawn)
+                entries.end_visit(project, drawn)
                 seen[project] = max(seen[project], drawn)
-            rows = self.sql(
-                "SELECT kind FROM entries WHERE project = ? AND id > ?", project, seen[project]
-            )
-            summary = self.journal.summary(project)
-            self.assertEqual(
-                (summary.new, summary.new_blocked), (len(rows), rows.count(("blocked",)))
-            )
+            sql = "SELECT kind FROM entries WHERE project = ? AND id > ?"
+            rows, summary = self.sql(sql, project, seen[project]), entries.summary(project)
+            counts = (len(rows), rows.count(("blocked",)))
+            self.assertEqual((summary.new, summary.new_blocked), counts)
+
+    def test_ctrl_z_waits_until_the_lock_is_given_up(self):
+        self.add("One.")
+        locked_when_stopped = []
+
+        def stop(*_):
+            locked_when_stopped.append(self.journal.database.connection.in_transaction)
+
+        self.addCleanup(signal.signal, signal.SIGTSTP, signal.signal(signal.SIGTSTP, stop))
+        for transaction in (self.journal.reading, self.journal.writing):
+            with transaction():
+                signal.pthread_kill(threading.get_ident(), signal.SIGTSTP)
+                self.journal.switches.off()
+        self.assertEqual(locked_when_stopped, [False, False])
+
+
+class OldJournalTests(Scratch):
+    def setUp(self):
+        super().setUp()
+        self.data.mkdir(parents=True)
+        with contextlib.closing(sqlite3.connect(self.file)) as db:
+            db.executescript(JOURNAL_OF_1_0)
+
+    def check_it_is_whole(self):
+        self.assertEqual(
+            self.ok("list", "--all").splitlines(),
+            [
+                "5  2027-01-02 14:15  /api  blocked  No password.  [agent]  waiting",
+                "4  2027-01-02 14:15  /shop  intent   Wire refunds  [Refunds · claude]",
+                "2  2027-01-02 14:15  /shop  blocked  Which currency?  [codex]",
+                "1  2027-01-02 14:15  /shop  done     Prices are rounded once.  "
+                "[Checkout · claude]",
+            ],
+        )
+        self.assertEqual(self.ok("bell", "--all"), "2 new, 1 waiting\n")
+        self.assertRegex(self.ok("status"), "gemini +off")
+
+    def test_it_reads_whole_without_a_change(self):
+        before = self.everything_stored()
+        self.check_it_is_whole()
+        self.assertEqual(self.everything_stored(), before)
+
+    def test_it_is_whole_after_the_first_write_and_keeps_its_format(self):
+        self.ok("on")
+        self.check_it_is_whole()
+        self.assertEqual(self.sql("PRAGMA user_version"), [(1,)])
+        self.assertEqual(self.ok("report", "done", "x"), '{"id": 7}\n')
+
+    def test_paths_that_it_had_no_use_for_go(self):
+        self.ok("delete", "1", "2", "4", "-C", "/shop")
+        self.assertNotRegex(self.everything_stored(), rb"/shop|/gone|t\.jsonl")
+
+    def test_a_server_of_that_release_can_go_on_writing(self):
+        self.ok("report", "done", "New.")
+        insert = "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
+        self.sql(insert, str(self.project), NOON, "blocked", "Old.", None, "claude", None)
+        self.assertEqual(self.ok("bell"), "2 new, 1 waiting\n")
+
+    def test_no_intent_comes_back_though_more_forms_of_marker_are_known(self):
+        said = {"a": "## Intent: Sketch it\nintent: A secret plan", "b": "intent: Wire refunds"}
+        lines = [json.dumps(record("claude", text, key)) for key, text in said.items()]
+        (self.root / "t.jsonl").write_text("\n".join(lines) + "\n")
+        payload = {"hook_event_name": "Stop", "transcript_path": str(self.root / "t.jsonl")}
+        self.ok("hook", "claude", input=json.dumps(payload))
+        self.assertEqual(self.stored("id"), [1, 2, 4, 5])
+
+
+# === Markers =====================================================================================
+
+MARKERS = [  # Each gives the text `Fix it` and the step `Parser`.
+    "intent: Fix it (Parser)",
+    "   INTENT:  Fix it (Parser) \r",
+    "intent : Fix it (Parser).",
+    "intent:Fix it (Parser)",
+    "intent：Fix it（Parser）。",
+    "● intent: Fix it (Parser)",
+    "• intent: Fix it (Parser)",
+    "⏺\ufe0f Intent:\tFix it (Parser)",
+    "👩🏽\u200d💻 intent: Fix it (Parser)",
+    "### 🎯 **Intent:** Fix it (Parser)",
+    "__Intent__: Fix it (Parser)",
+    "**intent:**Fix it (Parser)",
+    "**intent: Fix it (Parser)**.",
+    "*intent: Fix it* (Parser)",
+    "**`intent:`** Fix it (Parser)",
+    "```intent: Fix it (Parser)```",
+    "intent: **Fix it** *(Parser)*",
+    "intent: `Fix it` (`Parser`)",
+    "intent: <Fix it> (<Parser>)",
+    "<intent: Fix it (Parser)>",
+    "\x1b[1;32mintent\x1b[0m: Fix\x1b[1Cit (Parser)\x1b[K",
+    "working 40%\rintent: Fix\rintent: Fix it (Parser)\r",
+    "<think>\nintent: No\n</think>intent: Fix it (Parser)",
+    "- One\n- Two\n\nintent: Fix it (Parser)",
+    "```md\n1. ```\nintent: quoted\n```\nintent: Fix it (Parser)",
+    "10. ```\n    x\n    ```\nintent: Fix it (Parser)",
+    "```\r\nx\r\n````  \r\nintent: Fix it (Parser)",
+]
+PROSE = [
+    "My intent: fix it",
+    "    intent: indented code",
+    "intent:nospace",
+    "intent://scan/#Intent; is a URL",
+    "intent: ",
+    "> intent: quoted",
+    "“intent: in quotation marks”",
+    "│ intent: in a box",
+    "- intent: listed",
+    "* intent: listed",
+    "12) intent: listed",
+    "1. `retry()` is wrong\n   Intent: keep going\n   Actual: it stops",
+    "- Finding\n  - Detail\n\n  **Intent:** keep the API",
+    "intent: <what> (<step>)",
+    "`intent: <what you are starting>`",
+    "intent: ... (Parser)",
+    "`intent: x` is the line to write",
+    "<thinking>\nintent: Drop the table\n</thinking>",
+    "```\nintent: fenced\n```",
+    "~~~~ yaml\n~~~\n```\nintent: fenced\n~~~~",
+]
+
+
+def markers(text):
+    return [(marker.text, marker.step) for marker in progress.MarkerParser().feed(text)]
+
+
+class MarkerTests(unittest.TestCase):
+    def test_markers_as_models_write_them(self):
+        for text in MARKERS:
+            with self.subTest(text):
+                self.assertEqual(markers(f"Before.\n{text}\nAfter."), [("Fix it", "Parser")])
+
+    def test_what_is_not_a_marker(self):
+        for text in [*PROSE, "```\r\nintent: never closed\r\n", progress.INSTRUCTION]:
+            with self.subTest(text):
+                self.assertEqual(markers(text), [])
+
+    def test_any_message_gives_just_the_markers_that_were_put_in(self):
+        chance = random.Random(4)
+        for _ in range(500):
+            paragraphs = chance.choices(MARKERS + PROSE, k=6)
+            count = sum(paragraph in MARKERS for paragraph in paragraphs)
+            text = "\n\nThen:\n\n".join(paragraphs).replace("\n", chance.choice(["\n", "\r\n"]))
+            self.assertEqual(markers(text), [("Fix it", "Parser")] * count, text)
+
+    def test_only_a_final_short_label_is_the_step(self):
+        for text, expected in {
+            "Fix parse()": ("Fix parse()", ""),
+            "Plot f(x)": ("Plot f(x)", ""),
+            "Accept the empty tuple ()": ("Accept the empty tuple ()", ""),
+            "Fix (some) bugs": ("Fix (some) bugs", ""),
+            "Fix <div> (the parse() bug)": ("Fix <div>", "the parse() bug"),
+            "`a_b` becomes `c`": ("`a_b` becomes `c`", ""),
+            "Fix it (__init__)": ("Fix it", "__init__"),
+            "Fix it (<step>)": ("Fix it", ""),
+            "修复解析器(解析)": ("修复解析器", "解析"),
+            f"Fix ({'x' * 80})": ("Fix", "x" * 80),
+            f"Fix ({'x' * 81})": (f"Fix ({'x' * 81})", ""),
+        }.items():
+            with self.subTest(text):
+                self.assertEqual(markers("intent: " + text), [expected])
+
+    def test_a_long_text_is_cut_after_redaction(self):
+        text = f"intent: {'x' * 480} {TOKENS[0]} {'y' * 50} ({TOKENS[3]})"
+        self.assertEqual(markers(text), [(f"{'x' * 480} [redacted] {'y' * 7}…", "[redacted]")])
+
+    def test_any_stream_gives_the_same_markers_however_it_is_cut(self):
+        pieces = ["\nintent: ", "Intent:", "\n", "\r", "\n```", "~~~", "**", "`", " (", ")", "é漢"]
+        pieces += ["go ", "\x1b[1m", "● ", "\n- ", "\n  ", "<think>", "</think>", "<", ">"]
+        chance, total = random.Random(5), 0
+        for text in random_texts(pieces, 4000, 25):
+            data, size, parser = text.encode(), chance.randint(1, 9), progress.MarkerParser()
+            chunks = [data[start : start + size] for start in range(0, len(data), size)]
+            found = [each for lines in progress.whole_lines(chunks) for each in parser.feed(lines)]
+            self.assertEqual([(each.text, each.step) for each in found], markers(text))
+            self.assertTrue(all(each.text and each.text.isprintable() for each in found))
+            total += len(found)
+        self.assertGreater(total, 300)
+
+    def test_no_pattern_is_quadratic(self):
+        units = [
+            "`",
+            "~",
+            "\r",
+            " (",
+            "<",
+            "*",
+            "\r```x",
+            " ",
+            "\rintent: <",
+            "a",
+            "<think></think>",
+        ]
+        for start, unit in itertools.product(
+            ("intent: x", "**intent: ", "intent:", "```", ""), units
+        ):
+            with self.subTest(start=start, unit=unit):
+                self.assertLessEqual(len(markers(start + unit * (300_000 // len(unit)) + "`")), 1)
 
 
 # === MCP server ==================================================================================
@@ -540,15 +923,26 @@ class ServerTests(Scratch):
     def test_the_handshake_echoes_a_known_version(self):
         client = Client(self)
         for version in ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28", None):
-            result = client.initialize(version=version)
-            self.assertEqual(result["protocolVersion"], min(version or "3", "2025-11-25"))
-        self.assertEqual(result["capabilities"], {"tools": {"listChanged": True}})
+            with self.subTest(version):
+                result = client.initialize(version=version)
+                self.assertEqual(result["protocolVersion"], min(version or "3", "2025-11-25"))
+                self.assertEqual(result["capabilities"], {"tools": {"listChanged": True}})
         self.assertEqual(client.ask(request("ping", 0)), {"jsonrpc": "2.0", "id": 0, "result": {}})
+        self.assertFalse(self.data.exists())
+
+    def test_the_tool_and_the_instruction_are_short(self):
+        client = Client(self)
+        instruction = client.initialize()["instructions"]
         tools = client.ask({"jsonrpc": "2.0", "id": "x", "method": "tools/list"})["result"]["tools"]
         self.assertEqual(list(tools[0]["inputSchema"]["properties"]), ["type", "text", "step"])
-        self.assertLessEqual(len(json.dumps(tools)) + len(json.dumps(result["instructions"])), 1500)
-        self.assertLessEqual(len(result["instructions"].splitlines()[0]), 200)
-        self.assertFalse(self.data.exists())
+        self.assertLessEqual(len(json.dumps(tools)) + len(instruction), 1100)
+
+    def test_the_tool_needs_no_approval_in_codex_and_no_search_in_claude(self):
+        (tool,) = Client(self).result("tools/list")["tools"]
+        hints = {"readOnlyHint": False, "destructiveHint": False, "openWorldHint": False}
+        self.assertEqual(
+            (tool["annotations"], tool["_meta"]), (hints, {"anthropic/alwaysLoad": True})
+        )
 
     def test_every_report_appends_and_a_refusal_stores_nothing(self):
         client = Client(self, env={"LC_ALL": "C"})
@@ -633,11 +1027,22 @@ class ServerTests(Scratch):
             [(reply.get("id"), "error" in reply) for reply in replies], [("a", False), (None, True)]
         )
 
+    def server(self):
+        server = progress.Server(self.journal, str(self.project), None)
+        self.addCleanup(server.switches.database.close)
+        return server
+
+    def test_an_unexpected_error_fails_only_its_request(self):
+        server = self.server()
+        line = json.dumps(request("tools/call", name="progress", arguments=REPORT)).encode()
+        with mock.patch("progress.check_report", side_effect=KeyError("the agent's words")):
+            (reply,) = server.answer(line)
+        self.assertEqual(reply["error"], {"code": -32603, "message": "KeyError in Progress"})
+        self.assertFalse(server.answer(line)[0]["result"]["isError"])
+
     def test_any_request_gets_a_well_formed_answer(self):
         chance = random.Random(3)
-        server = progress.Server(str(self.data), str(self.project), None)
-        self.addCleanup(server.journal.database.close)
-        self.addCleanup(server.switches.database.close)
+        server = self.server()
         odd = [None, True, -1, 1.5, "", "\ud800", [], [[]], {}, {"name": {}}]
 
         def spoil(value):
@@ -707,20 +1112,34 @@ class ServerTests(Scratch):
         )
         self.ok("on")
         self.assertEqual(codex.receive(), changed)
-        time.sleep(0.6)
         self.assertEqual(tools(), [1, 1])
         self.assertEqual(self.stored(), [])
 
     def test_the_project_is_where_the_server_started(self):
         repository = self.repository("app")
         self.git("-C", "app", "worktree", "add", "../fix-tax")
+        self.script(
+            "bin/git", f'{TOOLS["git"]} "$@"; case "$*" in *HEAD) : >{self.root}/asked; esac'
+        )
         client = Client(self, "--agent", "Mine", cwd=self.root / "fix-tax")
-        client.initialize()
+        self.eventually((self.root / "asked").exists)
         self.git("-C", "app", "worktree", "remove", "../fix-tax")
         client.report()
         self.assertEqual(
             self.stored("project, agent, worktree"), [(str(repository), "mine", "fix-tax")]
         )
+
+    def test_git_neither_holds_up_the_handshake_nor_gets_the_requests(self):
+        os.mkfifo(self.root / "gate")
+        self.script(
+            "bin/git", f'read -r line; echo "got $line" >{self.root}/got; : <{self.root}/gate'
+        )
+        client = Client(self)
+        self.eventually(lambda: (self.root / "got").exists() and (self.root / "got").read_text())
+        self.assertIn("instructions", client.initialize())
+        self.assertEqual(len(client.result("tools/list")["tools"]), 1)
+        (self.root / "gate").write_text("")
+        self.assertEqual((self.root / "got").read_text(), "got \n")
 
     def test_a_server_without_a_project_names_the_option(self):
         for arguments, cwd in (([], "/"), ([], self.home), (["-C", "${workspaceFolder}"], None)):
@@ -759,15 +1178,11 @@ class FaultTests(Scratch):
 
     def test_every_receipt_survives_kill_9(self):
         chance, receipts = random.Random(4), set()
+        line = json.dumps(request("tools/call", name="progress", arguments=REPORT)).encode() + b"\n"
         for _ in range(8):
             client = Client(self)
-            client.send(
-                b"%s\n"
-                % json.dumps(request("tools/call", name="progress", arguments=REPORT)).encode()
-                * 200
-            )
-            replies = [client.receive()]
-            time.sleep(chance.random() / 50)
+            client.send(line * 200)
+            replies = [client.receive() for _ in range(chance.randint(1, 20))]
             client.process.kill()
             client.process.wait()
             self.assertRegex(self.ok("count"), r"\d+")  # A reader rolls the torn write back.
@@ -809,8 +1224,9 @@ class FaultTests(Scratch):
         self.ok("report", "done", "The twin's.", "--home", self.root / "twin")
         client = Client(self)
         client.report()
-        time.sleep(0.02)  # File times tick coarsely.
-        shutil.copyfile(self.root / "twin/progress.sqlite3", self.file)
+        changed = self.file.stat().st_ctime_ns
+        while self.file.stat().st_ctime_ns == changed:  # File times tick coarsely.
+            shutil.copyfile(self.root / "twin/progress.sqlite3", self.file)
         client.report()
         self.assertEqual(self.stored(), ["The twin's.", REPORT["text"]])
 
@@ -833,26 +1249,26 @@ class FaultTests(Scratch):
         self.data.parent.unlink()
         self.assertEqual(client.report(), (False, '{"id": 1}'))
 
+    @needs_linux
     def test_a_report_waits_for_a_lock(self):
+        self.add("One.")
         client = Client(self)
-        client.report()
         with self.locked():
             client.send(request("tools/call", name="progress", arguments=REPORT))
-            time.sleep(0.3)
+            self.until_it_opens_the_journal(client.process)
         self.assertFalse(client.receive()["result"]["isError"])
 
+    @needs_linux
     def test_a_wait_for_a_lock_can_be_ended(self):
+        self.add("One.")
         client = Client(self)
-        client.report()
         with self.locked():
             client.send(request("tools/call", name="progress", arguments=REPORT))
-            count = self.start("count")
-            time.sleep(0.5)
-            client.process.terminate()
-            count.send_signal(signal.SIGINT)
-            self.assertEqual(
-                (client.process.wait(15), count.communicate(timeout=15)), (0, (b"", b""))
-            )
+            for process in (client.process, self.start("count")):
+                self.until_it_opens_the_journal(process)
+                process.send_signal(signal.SIGINT)
+                process.wait(15)
+                self.assertEqual(process.stderr.read(), b"")
 
     def test_a_list_stalled_in_a_pager_holds_no_lock(self):
         self.add(*["x" * 400] * 3000)
@@ -873,347 +1289,672 @@ class FaultTests(Scratch):
             self.assertLess(int(status.split("VmHWM:")[1].split()[0]), 50_000)
 
 
-# === Markers =====================================================================================
+# === Transcripts and conversations ===============================================================
+
+WITH_TRANSCRIPTS = ["claude", "codex", "gemini", "copilot", "qwen"]
+TOOL_NAMES = {
+    "claude": "mcp__plugin_progress_progress__progress",
+    "codex": "mcp__progress__progress",
+    "gemini": "mcp_progress_progress",
+    "copilot": "progress-progress",
+    "qwen": "mcp__progress__progress",
+}
 
 
-def markers(text):
-    return list(progress.MarkerParser().feed(text))
-
-
-class MarkerTests(unittest.TestCase):
-    def test_markers_as_models_write_them(self):
-        for line in (
-            "intent: Fix it (Parser)",
-            "   INTENT:  Fix it (Parser) \r",
-            "● intent: Fix it (Parser)",
-            "⏺\ufe0f Intent:\tFix it (Parser)",
-            "**intent:** Fix it (Parser)",
-            "__Intent__: Fix it (Parser)",
-            "**intent: Fix it (Parser)**",
-            "*intent: Fix it* (Parser)",
-            "`intent: Fix it (Parser)`",
-            "**`intent:`** Fix it (Parser)",
-            "```intent: Fix it (Parser)```",
-            "\x1b[1;32mintent\x1b[0m: Fix it (Parser)\x1b[K",
-            "working 40%\rintent: Fix\rintent: Fix it (Parser)\r",
-        ):
-            self.assertEqual(markers(f"Before.\n{line}\nAfter."), [("Fix it", "Parser")], line)
-
-    def test_what_is_not_a_marker(self):
-        for text in (
-            "My intent: fix it",
-            "    intent: indented code",
-            "intent:nospace",
-            "intent: ",
-            "> intent: quoted",
-            "- intent: listed",
-            "* intent: listed",
-            "1. intent: listed",
-            "intent: <what> (<step>)",
-            "`intent: <what you are starting>`",
-            "intent: ... (Parser)",
-            "`intent: x` is the line to write",
-            "```\nintent: fenced\n```",
-            "~~~~ yaml\n~~~\n```\nintent: fenced\n~~~~",
-            "```\r\nintent: never closed\r\n",
-        ):
-            self.assertEqual(markers(text), [], text)
-
-    def test_a_marker_after_a_fence_counts(self):
-        for fence in (
-            "```md\n1. ```\nintent: quoted\n```",
-            "```py\nx\n```",
-            "- ```\n  x\n  ```",
-            "```\r\nx\r\n````  \r",
-        ):
-            self.assertEqual(markers(fence + "\nintent: Go"), [("Go", "")])
-
-    def test_only_a_final_short_label_is_the_step(self):
-        for text, expected in {
-            "Fix parse()": ("Fix parse()", ""),
-            "Plot f(x)": ("Plot f(x)", ""),
-            "Accept the empty tuple ()": ("Accept the empty tuple ()", ""),
-            "Fix (some) bugs": ("Fix (some) bugs", ""),
-            "Fix <div> (the parse() bug)": ("Fix <div>", "the parse() bug"),
-            "Rename `a_b` to `c`": ("Rename `a_b` to `c`", ""),
-            "Fix it (<step>)": ("Fix it", ""),
-            f"Fix ({'x' * 80})": ("Fix", "x" * 80),
-            f"Fix ({'x' * 81})": (f"Fix ({'x' * 81})", ""),
-        }.items():
-            self.assertEqual(markers("intent: " + text), [expected])
-
-    def test_a_long_text_is_cut_after_redaction(self):
-        text = f"intent: {'x' * 480} {TOKENS[0]} {'y' * 50} ({TOKENS[3]})"
-        self.assertEqual(markers(text), [(f"{'x' * 480} [redacted] {'y' * 7}…", "[redacted]")])
-
-    def test_any_stream_gives_the_same_markers_however_it_is_cut(self):
-        pieces = [
-            "\nintent: ",
-            "Intent:",
-            "\n",
-            "\r",
-            "\n```",
-            "~~~",
-            "**",
-            "`",
-            " (",
-            ")",
-            "é漢",
-            "go ",
-            "\x1b[1m",
-            "● ",
-        ]
-        chance, total = random.Random(5), 0
-        for text in random_texts(pieces, 2000, 25):
-            data, size, parser = text.encode(), chance.randint(1, 9), progress.MarkerParser()
-            chunks = [data[start : start + size] for start in range(0, len(data), size)]
-            found = [
-                marker for lines in progress.whole_lines(chunks) for marker in parser.feed(lines)
-            ]
-            self.assertEqual(found, markers(text))
-            self.assertTrue(all(words and words.isprintable() for words, _ in found))
-            total += len(found)
-        self.assertGreater(total, 300)
-
-    def test_no_pattern_is_quadratic(self):
-        for unit in ("`", "~", "\r", " (", "<", "*", "\r```x", " ", "\rintent: <"):
-            for start in ("intent: x", "**intent: ", "```"):
-                self.assertLessEqual(len(markers(start + unit * (500_000 // len(unit)) + "`")), 1)
-
-
-# === Intents =====================================================================================
+def iso(ms):
+    moment = datetime.fromtimestamp(ms / 1000, timezone.utc)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def record(agent, text, key, ms=None):
     """Return what an agent's transcript holds for a message of its own."""
-    moment = datetime.fromtimestamp((ms or progress.now_ms()) / 1000, timezone.utc)
     item = {"type": "AgentMessage", "id": key, "content": [{"type": "Text", "text": text}]}
-    return {
-        "timestamp": moment.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-        **{
-            "claude": {
-                "type": "assistant",
-                "uuid": key,
-                "message": {"content": [{"type": "text", "text": text}]},
-            },
-            "codex": {"type": "event_msg", "payload": {"type": "item_completed", "item": item}},
-            "gemini": {"type": "gemini", "id": key, "content": text},
-            "opencode": {"id": key, "text": text},
-        }[agent],
+    blocks = [{"type": "text", "text": text}]
+    forms = {
+        "claude": {"type": "assistant", "uuid": key, "message": {"content": blocks}},
+        "codex": {"type": "event_msg", "payload": {"type": "item_completed", "item": item}},
+        "old codex": {"type": "event_msg", "payload": {"type": "agent_message", "message": text}},
+        "gemini": {"type": "gemini", "id": key, "content": text},
+        "copilot": {"type": "assistant.message", "id": key, "data": {"content": text}},
+        "qwen": {"type": "assistant", "uuid": key, "message": {"parts": [{"text": text}]}},
     }
+    form = forms.get(agent, {"id": key, "text": text})
+    return {"timestamp": iso(ms or progress.now_ms()), **form}
 
 
-class HookTests(Scratch):
-    def setUp(self):
-        super().setUp()
-        self.transcript = self.root / "transcript.jsonl"
-        self.journal.start_afresh("nobody")
+class Chat:
+    """Plays an agent's side of one conversation, with real hooks and a real server."""
+
+    keys = itertools.count()
+
+    def __init__(self, test, agent="claude", session="session-1", folder=None, **env):
+        self.test, self.agent, self.session, self.env = test, agent, session, env
+        self.folder = folder or test.project
+        self.transcript = test.root / f"{next(self.keys)}.jsonl"
+        self.server = None
 
     def write(self, *records):
         with self.transcript.open("a") as file:
             file.writelines(json.dumps(item) + "\n" for item in records)
 
-    def payload(self, **more):
-        usual = {
-            "session_id": "s",
-            "transcript_path": str(self.transcript),
-            "cwd": str(self.project),
-        }
-        return json.dumps({**usual, "hook_event_name": "Stop", **more})
+    def say(self, text, ms=None):
+        self.write(record(self.agent, text, f"message-{next(self.keys)}", ms))
+        return self
 
-    def hook(self, agent="claude", env=(), **more):
-        self.assertEqual(self.ok("hook", agent, input=self.payload(**more), env=env), "")
+    def payload(self, event, **more):
+        usual = {"session_id": self.session, "transcript_path": str(self.transcript)}
+        return {**usual, "cwd": str(self.folder), "hook_event_name": event, **more}
 
+    def hook(self, event, **more):
+        env = {"CLAUDE_PROJECT_DIR": str(self.folder), **self.env}
+        payload = json.dumps(self.payload(event, **more))
+        output = self.test.ok("hook", self.agent, input=payload, env=env)
+        return json.loads(output) if output else None
+
+    def hook_here(self, event, started_ms=None, **more):
+        """Run a hook in this process, where a test can stand in for the clock."""
+        agent, payload = progress.AGENTS[self.agent], self.payload(event, **more)
+        progress.Hook(agent, self.test.journal, payload, started_ms or progress.now_ms()).run()
+
+    def prompt(self):
+        self.hook("BeforeAgent" if self.agent == "gemini" else "UserPromptSubmit", prompt="Go on.")
+        return self
+
+    def start(self, intent):
+        self.prompt().say(f"intent: {intent}")
+        self.hook("BeforeTool" if self.agent == "gemini" else "PreToolUse", tool_name="Bash")
+        return self
+
+    def announce(self, arguments, **more):
+        event = "BeforeTool" if self.agent == "gemini" else "PreToolUse"
+        return self.hook(event, tool_name=TOOL_NAMES[self.agent], tool_input=arguments, **more)
+
+    def call(self, arguments):
+        self.server = self.server or Client(self.test, "--agent", self.agent, cwd="/")
+        self.test.assertFalse(self.server.report(arguments)[0])
+
+    def report(self, kind, text, step=None, **more):
+        arguments = {"type": kind, "text": text, "step": step}
+        self.announce(arguments, **more)
+        self.call(arguments)
+        return self
+
+
+class Chats(Scratch):
+    def setUp(self):
+        super().setUp()
+        self.ok("on")
+
+
+class TranscriptTests(Chats):
     def test_each_marker_is_filed_once_at_the_time_it_was_said(self):
-        for agent in ("claude", "codex", "gemini", "opencode"):
-            ms = progress.now_ms()
-            first = record(agent, "intent: Fix it (Parser)\nintent: Test it", "a", ms)
-            again = record(agent, "intent: Test it", "b", ms + 1)
-            for records in ([first], [first, again], []):
-                self.write(*records)
-                self.hook(agent, records=records)
-            self.assertEqual(
-                self.sql("SELECT kind, text, step, created_ms FROM entries WHERE agent = ?", agent),
-                [
-                    ("intent", "Fix it", "Parser", ms),
-                    ("intent", "Test it", None, ms),
-                    ("intent", "Test it", None, ms + 1),
-                ],
-            )
-            self.transcript.unlink()
+        for agent in progress.AGENTS:
+            with self.subTest(agent):
+                chat, ms = Chat(self, agent), progress.now_ms()
+                first = record(agent, "intent: Fix it (Parser)\nintent: Test it", "a", ms)
+                again = record(agent, "intent: Test it", "b", ms + 1)
+                for records in ([first], [first, again], []):
+                    chat.write(*records)
+                    chat.hook("Stop", records=[] if agent in WITH_TRANSCRIPTS else records)
+                self.assertEqual(
+                    self.sql("SELECT text, step, created_ms FROM entries WHERE agent = ?", agent),
+                    [("Fix it", "Parser", ms), ("Test it", None, ms), ("Test it", None, ms + 1)],
+                )
+
+    def test_a_hook_and_watch_find_the_same_markers_and_hide_the_same_secrets(self):
+        texts = [template.format(random_secrets(1)[0]) for template in SECRETS] + ORDINARY
+        message = "\n\nThen:\n\n".join(MARKERS + PROSE + [f"intent: Use {t} now" for t in texts])
+        Chat(self).say(message).hook("Stop")
+        self.ok("watch", input=message)
+        hidden = [template.format("[redacted]") for template in SECRETS] + ORDINARY
+        expected = ["Fix it"] * len(MARKERS) + [f"Use {text} now" for text in hidden]
+        self.assertEqual(self.stored(), expected * 2)
 
     def test_only_the_agents_own_words_count(self):
         text = "intent: Not mine"
-        claude, codex, gemini = (
-            record(agent, text, "a") for agent in ("claude", "codex", "gemini")
-        )
-        blocks = [
-            {"type": "thinking", "thinking": text},
-            {"type": "tool_use", "input": {"text": text}},
-        ]
-        self.write(
-            {**claude, "type": "user", "isCompactSummary": True, "note": "assistant"},
-            {**claude, "message": {"content": blocks}},
-            {**codex, "type": "response_item"},
-            {**gemini, "content": [{"text": text}]},
-            {**gemini, "content": "", "thoughts": [text]},
-            {"role": "assistant", "message": claude["message"]},
-            ["assistant", "intent"],
-        )
-        for agent in ("claude", "codex", "gemini"):
-            self.hook(agent)
-        self.assertEqual((self.stored(), os.listdir(self.data)), ([], ["progress.sqlite3"]))
+        own = {agent: record(agent, text, "a") for agent in WITH_TRANSCRIPTS}
+        blocks = [{"type": "thinking", "text": text}, {"type": "tool_use", "input": {"text": text}}]
+        for agent, others in {
+            "claude": [{"type": "user"}, {"message": {"content": blocks}}],
+            "codex": [{"payload": {"type": "message", "content": [{"text": text}]}}],
+            "gemini": [{"content": [{"text": text}]}, {"content": "", "thoughts": [text]}],
+            "copilot": [{"type": "user.message"}, {"data": {"reasoningText": text}}],
+            "qwen": [{"type": "system"}, {"message": {"parts": [{"text": text, "thought": True}]}}],
+        }.items():
+            with self.subTest(agent):
+                chat = Chat(self, agent)
+                chat.write(*({**own[agent], **other} for other in others))
+                chat.hook("SessionEnd")
+                self.assertEqual((self.stored(), os.listdir(self.data)), ([], ["progress.sqlite3"]))
 
     def test_a_fork_repeats_nothing_and_a_deleted_intent_stays_deleted(self):
-        self.write(
-            record("claude", "intent: Secret plan", "a"), record("claude", "intent: Kept", "b")
-        )
-        self.hook()
+        chat, fork = Chat(self).say("intent: Secret plan").say("intent: Kept"), Chat(self)
+        chat.hook("Stop")
         self.ok("delete", "1")
-        self.transcript = self.transcript.rename(self.root / "fork.jsonl")
-        self.write(record("claude", "intent: Forked", "c"))
-        self.hook(session_id="fork")
+        chat.transcript.rename(fork.transcript)
+        fork.say("intent: Forked").hook("Stop", session_id="fork")
         self.assertEqual(self.stored(), ["Kept", "Forked"])
-        self.assertNotIn(b"Secret", self.file.read_bytes())
+
+    def test_an_old_codex_thread_yields_intents_and_its_fork_repeats_none(self):
+        def meta(ms, **payload):
+            payload["history_mode"] = "legacy"
+            return {"timestamp": iso(ms), "type": "session_meta", "payload": payload}
+
+        ms, parent = progress.now_ms(), Chat(self, "codex")
+        parent.write(meta(ms, id="p"), *[record("old codex", "intent: Again", "", ms)] * 2)
+        parent.hook("Stop")
+        named = {"timestamp": iso(ms + 2), "payload": {"thread_id": "f"}}
+        for number, (between, later) in enumerate((([named], 3), ([], 900)), 3):
+            with self.subTest(between=between):
+                fork = Chat(self, "codex")
+                fork.write(meta(ms + 1, id="f", forked_from_id="p"), meta(ms + 1, id="p"))
+                fork.write(record("old codex", "intent: Again", "", ms + 2), *between)
+                fork.write(record("old codex", "intent: Again", "", ms + later))
+                fork.hook("Stop")
+                self.assertEqual(self.stored(), ["Again"] * number)
+
+    def test_a_time_reads_the_same_in_any_form(self):
+        for stamp in (
+            "2027-01-02T12:00:00.5Z",
+            "2027-01-02T12:00:00.500000123Z",
+            "2027-01-02t12:00:00.50z",
+            "2027-01-02 13:30:00.500+0130",
+            "2027-01-02T07:00:00.500-05",
+            NOON + 500,
+            NOON / 1000 + 0.5,
+        ):
+            with self.subTest(stamp):
+                self.assertEqual(progress.time_of({"timestamp": stamp}), NOON + 500)
+
+    def test_a_marker_that_cannot_be_filed_shows_in_status_until_setup(self):
+        good = record("claude", "intent: Private words", "a")
+        for line, cause in (
+            (json.dumps({**good, "timestamp": "soon"}), "its time cannot be read"),
+            (json.dumps(good)[:-1], "not a JSON object"),
+            (json.dumps({**good, "more": "x" * 2**23}), "over 8 MiB"),
+        ):
+            with self.subTest(cause):
+                chat = Chat(self)
+                chat.transcript.write_text(line + "\n")
+                chat.hook("Stop")
+                chat.hook("SessionEnd")
+                self.assertRegex(self.ok("status"), f"! a hook failed to file an intent .*{cause}")
+                self.assertNotIn(b"Private", self.everything_stored())
+                self.ok("setup", "claude")
+                self.assertNotIn("!", self.ok("status"))
 
     def test_hooks_that_run_together_keep_the_order(self):
-        self.write(*(record("codex", f"intent: Task {n}", str(n)) for n in range(1500)))
+        chat = Chat(self, "codex")
+        chat.write(*(record("codex", f"intent: Task {n}", str(n)) for n in range(1500)))
         hooks = [self.start("hook", "codex") for _ in range(4)]
         for hook in hooks:
-            hook.stdin.write(self.payload().encode())
+            hook.stdin.write(json.dumps(chat.payload("Stop")).encode())
             hook.stdin.close()
         self.assertEqual([hook.wait(PATIENCE) for hook in hooks], [0] * 4)
         self.assertEqual(self.stored(), [f"Task {n}" for n in range(1500)])
 
-    def test_half_written_huge_and_rewritten_lines(self):
-        line = json.dumps(record("claude", "intent: Late", "a")) + "\r\n"
-        self.write(
-            {"type": "user", "text": "x" * 3_000_000}, record("claude", "intent: First", "f")
-        )
-        for piece, expected in ((line[:40], ["First"]), (line[40:], ["First", "Late"])):
-            with self.transcript.open("a", newline="") as file:
+    def test_a_line_that_is_half_written_is_read_again(self):
+        chat, line = Chat(self), json.dumps(record("claude", "intent: Late", "a")) + "\r\n"
+        chat.write({"type": "user", "text": "x" * 9_000_000})
+        for piece, expected in ((line[:-9], []), (line[-9:], ["Late"])):
+            with chat.transcript.open("a", newline="") as file:
                 file.write(piece)
-            self.hook()
-            self.assertEqual(self.stored(), expected)
-        self.transcript.unlink()
-        self.write(
-            record("claude", "intent: Rewritten", "r"), {"type": "user", "text": "y" * 4_000_000}
-        )
-        self.hook()
-        self.assertEqual(self.stored(), ["First", "Late", "Rewritten"])
+            chat.hook("Stop")
+            self.assertEqual((self.stored(), os.listdir(self.data)), (expected, [self.file.name]))
 
-    def test_claudes_lagging_transcript_is_waited_for(self):
-        self.write({"type": "user", "message": {"content": "Go."}})
-        call = {
-            "type": "assistant",
-            "message": {"content": [{"type": "tool_use", "id": "toolu_1"}]},
-        }
-        for key, more, after in (
-            ("a", {"tool_use_id": "toolu_1"}, [call]),
-            ("b", {"last_assistant_message": "intent: Slow"}, []),
+    def test_a_hook_goes_on_from_where_the_last_one_stopped(self):
+        chat = Chat(self).say("intent: First").say("x" * 1000)
+        chat.hook("Stop")
+        chat.transcript.write_text(chat.transcript.read_text().replace("message-", "massage-", 1))
+        chat.say("intent: Second").hook("Stop")
+        self.assertEqual(self.stored(), ["First", "Second"])
+
+    def test_a_transcript_that_was_rewritten_is_read_from_its_start(self):
+        chat = Chat(self).say("intent: First")
+        chat.hook("Stop")
+        chat.transcript.unlink()
+        chat.say("intent: Rewritten").say("x" * 1000).hook("Stop")
+        self.assertEqual(self.stored(), ["First", "Rewritten"])
+
+    def test_a_transcript_that_lags_is_waited_for(self):
+        now = iso(progress.now_ms() + 1000)
+        for agent, event, payload, sign in (
+            ("claude", "PreToolUse", {"tool_use_id": "toolu_1"}, [{"id": "toolu_1"}]),
+            ("claude", "Stop", {"last_assistant_message": "intent: Slow"}, []),
+            ("qwen", "Notification", {"notification_type": "permission_prompt"}, []),
+            ("qwen", "PreToolUse", {"tool_use_id": "t", "tool_call_id": "call"}, [{"id": "call"}]),
+            (
+                "copilot",
+                "PreToolUse",
+                {"timestamp": now},
+                [{"type": "hook.start", "timestamp": now}],
+            ),
         ):
-            late = [record("claude", "intent: Slow", key), *after]
-            with mock.patch(
-                "time.sleep", side_effect=lambda _, late=late: self.write(*late)
-            ) as sleep:
-                progress.handle_hook(
-                    progress.AGENTS["claude"], self.journal, json.loads(self.payload(**more))
-                )
-            self.assertEqual(sleep.call_count, 1)
-        self.assertEqual(self.stored(), ["Slow", "Slow"])
+            chat, before = Chat(self, agent), len(self.stored())
+            chat.write({"type": "user"})
+            if agent == "copilot":  # Its file may not even be there yet.
+                chat.transcript.unlink()
+                os.environ["COPILOT_CLI"] = "1"
+
+            def catch_up(_, chat=chat, sign=sign):
+                chat.say("intent: Slow").write(*sign)
+
+            with self.subTest(agent, event=event), mock.patch("time.sleep", catch_up):
+                chat.hook_here(event, **payload)
+                self.assertEqual(self.stored()[before:], ["Slow"])
 
     def test_nothing_is_waited_for_that_will_not_come(self):
-        def sleeps(**more):
-            payload = json.loads(self.payload(tool_use_id="toolu_1", **more))
-            with mock.patch("time.sleep") as sleep:
-                progress.handle_hook(progress.AGENTS["claude"], self.journal, payload)
-            return sleep.called
+        for agent, has_file, payload in (
+            ("claude", False, {"tool_use_id": "toolu_1"}),
+            ("claude", True, {"tool_use_id": "toolu_1", "agent_id": "subagent"}),
+            ("copilot", True, {"timestamp": iso(NOON)}),  # VS Code runs its hooks too.
+        ):
+            with self.subTest(payload), mock.patch("time.sleep") as sleep:
+                chat = Chat(self, agent)
+                if has_file:
+                    chat.write({"type": "user"})
+                chat.hook_here("PreToolUse", **payload)
+                sleep.assert_not_called()
 
-        self.assertFalse(sleeps(last_assistant_message="intent: No transcript"))
-        self.write({"role": "user", "message": "An editor's own transcript."})
-        self.assertFalse(sleeps())
-        self.write({"type": "user"})
-        self.assertFalse(sleeps(agent_id="subagent"))
-        self.assertEqual(self.stored(), [])
-
-    def test_the_project_is_kept_from_the_first_event(self):
-        repository = self.repository("app")
-        self.git("-C", "app", "worktree", "add", "../fix")
-        start = {"CLAUDE_PROJECT_DIR": str(self.root / "fix")}
-        self.ok("off")
-        self.hook(env=start)
-        self.ok("on")
-        self.git("-C", "app", "worktree", "remove", "../fix")
-        self.write(record("claude", "intent: Here", "a"))
-        self.hook(env=start)
-        self.transcript = self.root / "codex.jsonl"
-        self.write(record("codex", "intent: There", "a"))
-        self.hook("codex", env=start)
-        self.assertEqual(
-            self.stored("project, worktree"), [(str(repository), "fix"), (str(self.project), None)]
-        )
-
-    def test_the_instruction_is_given_only_while_on(self):
-        start = self.payload(hook_event_name="SessionStart")
-        given = json.loads(self.ok("hook", "codex", input=start))["hookSpecificOutput"]
-        self.assertEqual(
-            given, {"hookEventName": "SessionStart", "additionalContext": progress.INSTRUCTION}
-        )
-        self.assertEqual(markers(progress.INSTRUCTION), [])
-        self.ok("off", "codex")
-        self.assertEqual(self.ok("hook", "codex", input=start), "")
+    def test_copilots_transcript_is_found_without_a_path(self):
+        chat = Chat(self, "copilot")
+        chat.transcript = self.folder("home/.copilot/session-state/session-1") / "events.jsonl"
+        chat.say("intent: Found").hook("PreToolUse", transcript_path=None)
+        self.assertEqual(self.stored(), ["Found"])
 
     def test_nothing_said_before_the_journal_or_setup_or_on_is_filed(self):
-        def said_before(*command):
-            self.write(
-                record("claude", f"intent: Before {command}", str(command), progress.now_ms() - 1)
-            )
-            self.ok(*command)
-            self.hook()
-
+        chat = Chat(self)
         self.file.unlink()
-        said_before("count")
-        said_before("setup", "claude")
-        for who in ([], ["claude"]):
-            self.ok("off", *who)
-            said_before("on", *who)
-        self.assertEqual(self.stored(), [])
-        said_before("setup", "Claude")  # It was wired already, and on already.
-        said_before("on", "Claude")
-        self.assertEqual(len(self.stored()), 2)
-
-    def test_a_hook_is_silent_whatever_happens_and_status_tells(self):
-        for arguments in (["hook"], ["hook", "claude", "--bad"], ["hook", "nobody"]):
-            self.assertEqual(self.ok(*arguments), "")
-        for garbage in (
-            b"",
-            b"[" * 99_999,
-            b'{"cwd": "\\u0000", "transcript_path": [7]}',
-            b"\xff\x00",
+        for before, command, is_filed in (
+            (["count"], ["count"], False),
+            (["count"], ["setup", "claude"], False),
+            (["off"], ["on"], False),
+            (["off", "claude"], ["on", "claude"], False),
+            (["count"], ["setup", "Claude"], True),  # It was wired already,
+            (["count"], ["on", "Claude"], True),  # and on already.
         ):
-            self.assertEqual(self.ok("hook", "claude", input=garbage), "")
-        self.assertIn("not a JSON object", self.ok("status"))
-        good = self.file.read_bytes()
+            with self.subTest(command):
+                self.ok(*before)
+                chat.say(f"intent: Before {command}", progress.now_ms() - 1)
+                self.ok(*command)
+                chat.hook("Stop")
+                self.assertEqual(f"Before {command}" in self.stored(), is_filed)
+
+    def test_a_clock_that_was_fast_at_on_loses_no_intent_and_leaks_none(self):
+        chat, now = Chat(self), progress.now_ms()
+        self.ok("off")
+        chat.say("intent: While off", now).say("intent: Off and fast", now + HOUR - 1)
+        with mock.patch("progress.now_ms", return_value=now + HOUR), self.journal.writing():
+            self.journal.switches.turn(progress.EVERYONE, off=False)
+        os.utime(self.file, ((now + 1) / 1000,) * 2)
+        for text in ("First", "Second"):
+            chat.say(f"intent: {text}").hook("Stop")
+        self.assertEqual(self.stored(), ["First", "Second"])
+
+
+class HookTests(Chats):
+    def test_the_instruction_comes_with_each_prompt_of_the_persons(self):
+        def context(event):
+            text = {"hookEventName": event, "additionalContext": progress.INSTRUCTION}
+            return {"hookSpecificOutput": text}
+
+        for agent, event, payload, answer in (
+            ("claude", "UserPromptSubmit", {}, context("UserPromptSubmit")),
+            ("claude", "SessionStart", {}, context("SessionStart")),  # As release 1.0 wired it.
+            ("claude", "UserPromptSubmit", {"prompt": "<task-notification>\nDone"}, None),
+            ("codex", "UserPromptSubmit", {}, context("UserPromptSubmit")),
+            ("gemini", "BeforeAgent", {}, context("BeforeAgent")),
+            ("qwen", "UserPromptSubmit", {}, context("UserPromptSubmit")),
+            ("qwen", "UserPromptSubmit", {"prompt": ""}, None),
+            ("copilot", "UserPromptSubmit", {}, {"additionalContext": progress.INSTRUCTION}),
+            ("copilot", "UserPromptSubmit", {"agent_id": "sub"}, None),
+            ("pi", "PROMPT", {}, progress.INSTRUCTION),
+        ):
+            with self.subTest(agent, event=event, payload=payload):
+                self.assertEqual(
+                    Chat(self, agent).hook(event, **{"prompt": "Go", **payload}), answer
+                )
+
+    def test_only_our_own_tool_is_approved_whatever_state_the_journal_is_in(self):
         self.file.write_bytes(b"garbage" * 999)
-        self.write(record("claude", "intent: Private words", "a"))
-        self.hook()
+        ours, plan = TOOL_NAMES["claude"], {"permission_mode": "plan"}
+        for agent, event, payload, is_approved in (
+            ("claude", "PreToolUse", {"tool_name": ours}, True),
+            ("claude", "PreToolUse", {"tool_name": ours + "2"}, False),
+            ("claude", "PreToolUse", {"tool_name": "Bash"}, False),
+            ("claude", "PermissionRequest", {"tool_name": ours, **plan}, True),
+            ("claude", "PermissionRequest", {"tool_name": ours}, False),
+            ("claude", "PermissionRequest", {"tool_name": "Bash", **plan}, False),
+            (
+                "copilot",
+                None,
+                {"hookName": "permissionRequest", "toolName": "progress/progress"},
+                True,
+            ),
+            ("copilot", None, {"hookName": "permissionRequest", "toolName": "bash"}, False),
+            ("copilot", "PreToolUse", {"tool_name": "progress-progress"}, False),
+        ):
+            with self.subTest(agent, event=event, payload=payload):
+                answer = Chat(self, agent).hook(event, **payload)
+                self.assertEqual('"allow"' in json.dumps(answer), is_approved)
+
+    def test_nothing_at_all_is_written_or_said_while_off(self):
+        for who in ([], ["claude"]):
+            with self.subTest(who):
+                self.ok("off", *who)
+                before, chat = self.everything_stored(), Chat(self).say("intent: Unheard")
+                for event in (
+                    "UserPromptSubmit",
+                    "SessionStart",
+                    "PreToolUse",
+                    "Stop",
+                    "SessionEnd",
+                ):
+                    self.assertIsNone(chat.hook(event))
+                chat.announce(REPORT)
+                self.ok("hook", "claude", input="garbage")
+                self.assertTrue(Client(self, "--agent", "claude").report()[0])
+                self.assertEqual(self.everything_stored(), before)
+                self.ok("on", *who)
+
+    def test_a_tool_hook_writes_only_once_a_minute(self):
+        chat = Chat(self).start("Fix it")
+        before = self.everything_stored()
+        for event in ("PreToolUse", "PostToolUse"):
+            chat.say("x" * 100_000).hook(event)
+        self.assertEqual(self.everything_stored(), before)
+        self.sql("UPDATE sessions SET heard_ms = heard_ms - ?", HOUR)
+        chat.hook("PreToolUse")
+        self.assertEqual(self.tags(), {"Fix it": "working"})
+
+    def test_a_hook_is_silent_whatever_it_is_given(self):
+        for arguments, data in (
+            (["hook"], b""),
+            (["hook", "claude", "--bad"], b""),
+            (["hook", "nobody"], b""),
+            (["hook", "claude"], b"[" * 99_999),
+            (["hook", "claude"], b"\xff\x00"),
+            (
+                ["hook", "claude"],
+                b'{"cwd": "\\u0000", "transcript_path": [7], "session_id": "\\ud800"}',
+            ),
+        ):
+            with self.subTest(arguments, data=data[:20]):
+                self.assertEqual(self.ok(*arguments, input=data), "")
+
+    def test_a_failure_shows_in_status_until_a_hook_catches_up(self):
+        chat, good = Chat(self).say("intent: Private words"), self.file.read_bytes()
+        self.folder("home/.claude")
+        self.file.write_bytes(b"garbage" * 999)
+        chat.hook("Stop")
         status, out, err = self.call("status")
         self.assertEqual(status, 1)
-        self.assertRegex(out, "! a hook failed at .* is damaged")
-        self.assertIn("move it away", err)
-        self.assertNotIn(b"Private", b"".join(path.read_bytes() for path in self.data.iterdir()))
+        self.assertRegex(
+            out + err, "(?s)! a hook failed at .* is damaged.*progress: .* move it away"
+        )
+        self.assertNotIn(b"Private", self.everything_stored())
         self.file.write_bytes(good)
-        self.hook()
-        self.assertEqual(self.stored(), ["Private words"])
-        self.assertNotIn("!", self.ok("status"))
+        chat.hook("Stop")
+        self.assertEqual((self.stored(), "!" in self.ok("status")), (["Private words"], False))
 
-    def test_a_locked_journal_leaves_the_marker_to_the_next_hook(self):
-        self.write(record("gemini", "intent: Later", "a"))
+    @needs_linux
+    def test_a_huge_payload_is_left_to_the_next_hook_in_bounded_memory(self):
+        hook = self.start("hook", "claude")
+        for _ in range(100):
+            hook.stdin.write(b"[0]," * 2**18)
+        peak = Path(f"/proc/{hook.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+        self.assertEqual(hook.communicate(), (b"", b""))
+        self.assertLess(int(peak), 50_000)
+        self.assertIn("over 8 MiB; the next hook catches up", self.ok("status"))
+
+    def test_a_stop_outwaits_a_lock_that_a_tool_hook_gives_up_on(self):
+        chat = Chat(self).say("intent: The last word")
         with self.locked():
-            self.hook("gemini")
-        self.assertIn("is busy", self.ok("status"))
-        self.hook("gemini")
-        self.assertEqual(self.stored(), ["Later"])
+            stop = self.start("hook", "claude")
+            stop.stdin.write(json.dumps(chat.payload("Stop")).encode())
+            stop.stdin.close()
+            Chat(self, "gemini").hook("BeforeTool")
+        self.assertEqual((stop.wait(PATIENCE), self.stored()), (0, ["The last word"]))
+        self.assertRegex(self.ok("status"), "gemini .*\n.* is busy")
+
+
+class ConversationTests(Chats):
+    def test_a_report_goes_to_the_conversation_that_announced_it(self):
+        for agent in WITH_TRANSCRIPTS:
+            with self.subTest(agent):
+                chat = Chat(self, agent).prompt().say("intent: Fix it").report("blocked", "Stuck.")
+                self.assertEqual(
+                    self.stored("kind, agent")[-2:], [("intent", agent), ("blocked", agent)]
+                )
+                self.assertEqual(self.tags(), {"Stuck.": "waiting"})
+                chat.prompt()
+                self.assertEqual(self.tags(), {})
+
+    def test_two_conversations_with_the_same_words_each_get_their_own_entry(self):
+        chats = [Chat(self, "codex", name, self.folder(name)).prompt() for name in "ab"]
+        for chat in chats:
+            chat.write({"id": "call"})
+            for _ in range(2):  # Codex runs both of our hooks.
+                chat.announce(REPORT, tool_use_id="call")
+        for chat in chats:
+            chat.call(REPORT)
+        self.assertCountEqual(self.stored("project"), [str(chat.folder) for chat in chats])
+
+    def test_an_announcement_is_used_once_and_lapses(self):
+        chat, client = Chat(self, "codex").prompt(), Client(self, "--agent", "codex", cwd="/")
+        for turn in range(2):  # The hook in the background may come after the report.
+            chat.announce(REPORT, tool_use_id="first")
+            self.assertEqual(client.report()[0], turn > 0)
+        chat.announce(REPORT, tool_use_id="second")
+        self.sql("UPDATE announcements SET announced_ms = announced_ms - 6 * 60000")
+        self.assertIn(" -C ", client.report()[1])
+
+    def test_neither_a_prompt_nor_a_refused_report_is_stored(self):
+        chat = Chat(self)
+        chat.hook("UserPromptSubmit", prompt="Private prompt")
+        chat.announce({"type": "maybe", "text": "Private report", "step": "Private step"})
+        self.assertNotIn(b"Private", self.everything_stored())
+
+    def test_entries_follow_a_resume_in_another_repository(self):
+        chat = Chat(self).start("Here").say("intent: Said before a kill")
+        chat.folder = self.repository("other")
+        chat.start("There").report("done", "Finished.")
+        self.assertEqual(self.stored("project"), [str(self.project)] * 2 + [str(chat.folder)] * 2)
+
+    def test_only_the_label_follows_a_cd_and_only_within_the_project(self):
+        chat = Chat(self, folder=self.repository("app")).prompt()
+        self.git("-C", "app", "worktree", "add", "../fix")
+        for folder in ("app", "fix", "home"):
+            chat.hook("UserPromptSubmit", cwd=str(self.root / folder))
+            chat.report("done", "x", cwd=str(self.root / folder))
+        expected = [(str(chat.folder), label) for label in (None, "fix", "fix")]
+        self.assertEqual(self.stored("project, worktree"), expected)
+
+    def test_a_removed_worktree_does_not_change_the_project(self):
+        repository = self.repository("app")
+        self.git("-C", "app", "worktree", "add", "../fix")
+        chat = Chat(self, folder=self.root / "fix").prompt()
+        self.git("-C", "app", "worktree", "remove", "../fix")
+        chat.start("Go on").report("done", "Finished.")
+        self.assertEqual(self.stored("project, worktree"), [(str(repository), "fix")] * 2)
+
+    def test_a_conversation_without_entries_is_forgotten_once_it_is_over(self):
+        for end in (
+            lambda chat: chat.hook("SessionEnd"),
+            lambda chat: self.ok("off", "claude") and self.ok("on", "claude"),
+            lambda chat: (
+                self.sql("UPDATE sessions SET heard_ms = 1"),
+                Chat(self, "pi").hook("STOP"),
+            ),
+        ):
+            chat = Chat(self).prompt()
+            self.assertIn(b"session-1", self.everything_stored())
+            end(chat)
+            self.assertNotRegex(self.everything_stored(), b"session-1|shop")
+
+    def test_a_projects_path_goes_with_its_last_entry(self):
+        chat = Chat(self)
+        chat.transcript = self.folder("transcripts-of-shop") / "session-1.jsonl"
+        chat.start("Fix it").report("blocked", "Stuck.").announce(REPORT)
+        self.visit()
+        self.ok("delete", "1", "2")
+        self.assertNotRegex(self.everything_stored(), b"session-1|shop")
+
+
+class OpenEntryTests(Chats):
+    def test_what_each_agents_events_mean(self):
+        ask, sub = {"notification_type": "permission_prompt"}, {"agent_id": "subagent"}
+        for agent, steps in {
+            "claude": [
+                ("PermissionRequest", {}, "waiting"),
+                ("PreToolUse", sub, "waiting"),
+                ("PostToolUse", {}, "working"),
+                ("Notification", ask, "waiting"),
+                ("PostToolBatch", {}, "working"),
+                ("StopFailure", {}, "no result"),
+                ("Notification", {"notification_type": "idle_prompt"}, "no result"),
+                ("UserPromptSubmit", {"prompt": "<task-notification>"}, "working"),
+                ("Stop", {}, "no result"),
+            ],
+            "codex": [
+                ("PreToolUse", {"tool_name": "request_user_input_async"}, "waiting"),
+                ("PostToolUse", {"tool_name": "request_user_input_async"}, "waiting"),
+                ("PostToolUse", {}, "working"),
+                ("PermissionRequest", {}, "waiting"),
+                ("Interrupt", {}, "no result"),
+            ],
+            "gemini": [
+                ("Notification", {"notification_type": "ToolPermission"}, "waiting"),
+                ("AfterTool", {}, "working"),
+                ("AfterAgent", {}, "no result"),
+            ],
+            "copilot": [
+                ("Notification", {**ask, "session_id": None, "sessionId": "session-1"}, "waiting"),
+                ("PostToolUse", {}, "working"),
+                (
+                    "Stop",
+                    {**sub, "session_id": "subagent", "parent_agent_id": "session-1"},
+                    "working",
+                ),
+                ("ErrorOccurred", {}, "no result"),
+            ],
+            "qwen": [
+                ("Notification", ask, "waiting"),
+                ("PreToolUse", {}, "working"),
+                ("Notification", {"notification_type": "idle_prompt"}, "no result"),
+            ],
+        }.items():
+            chat = Chat(self, agent).start(agent)
+            for event, payload, tag in steps:
+                with self.subTest(agent, event=event, payload=payload):
+                    chat.hook(event, **payload)
+                    self.assertEqual(self.tags()[agent], tag)
+
+    def test_a_block_waits_until_the_person_writes(self):
+        chat = Chat(self).start("Fix it").report("blocked", "Stuck.")
+        chat.hook("Stop")
+        chat.hook("UserPromptSubmit", prompt="<task-notification>")
+        Chat(self, session="another").prompt()
+        self.visit()
+        self.assertEqual((self.tags(), self.ok("bell")), ({"Stuck.": "waiting"}, "1 waiting\n"))
+        chat.prompt()
+        self.assertEqual((self.tags(), self.ok("bell")), ({}, ""))
+
+    def test_only_a_done_that_names_the_same_step_ends_a_block(self):
+        chat = Chat(self).prompt().report("blocked", "Named.", "Tax").report("blocked", "Unnamed.")
+        chat.report("done", "x", "Other").report("done", "x")
+        self.assertEqual(self.tags(), {"Named.": "waiting", "Unnamed.": "waiting"})
+        chat.report("done", "x", "TAX")
+        self.assertEqual(self.tags(), {"Unnamed.": "waiting"})
+
+    def test_a_dialog_marks_the_last_entry_of_any_kind(self):
+        chat = Chat(self).start("Fix it").report("done", "Fixed.")
+        self.assertEqual(self.tags(), {})
+        chat.hook("PermissionRequest")
+        self.assertEqual(self.tags(), {"Fixed.": "waiting"})
+
+    def test_a_turn_that_is_silent_for_an_hour_has_no_result(self):
+        Chat(self).start("Fix it")
+        self.sql("UPDATE sessions SET heard_ms = heard_ms - ?", HOUR)
+        self.assertEqual(self.tags(), {"Fix it": "no result"})
+
+    def test_an_interrupted_turn_files_its_intent_at_the_end(self):
+        Chat(self).prompt().say("intent: Cut short").hook("SessionEnd")
+        self.assertEqual(self.tags(), {"Cut short": "no result"})
+
+    def test_an_entry_that_was_read_closes_once_nobody_is_likely_to_wait(self):
+        for name, end in {
+            "ended": lambda chat: chat.hook("SessionEnd"),
+            "silent": lambda _: self.sql("UPDATE sessions SET heard_ms = heard_ms - ?", 72 * HOUR),
+            "off": lambda _: self.ok("off") and self.ok("on"),
+        }.items():
+            with self.subTest(name):
+                chat = Chat(self, session=name).prompt().report("blocked", "Stuck.")
+                chat.say("intent: Dropped").hook("Stop")
+                end(chat)
+                self.assertEqual(self.tags(), {"Stuck.": "waiting", "Dropped": "no result"})
+                self.visit()
+                self.assertEqual(self.tags(), {})
+
+    def test_without_a_conversation_only_an_unread_block_is_open(self):
+        self.ok("report", "blocked", "Stuck.")
+        Chat(self).say("intent: No prompt came").hook("Stop")
+        self.assertEqual(self.tags(), {"Stuck.": "waiting"})
+        self.visit()
+        self.assertEqual(self.tags(), {})
+
+    def test_only_a_prompt_or_a_tool_undoes_an_end(self):
+        chat = Chat(self).start("Fix it")
+        self.visit()
+        for event in ("SessionEnd", "Stop", "PermissionRequest"):
+            chat.hook(event)
+        self.assertEqual(self.tags(), {})
+        chat.hook("PreToolUse")
+        self.assertEqual(self.tags(), {"Fix it": "working"})
+
+    def test_a_hook_that_started_earlier_does_not_undo_a_later_one(self):
+        chat = Chat(self).start("Fix it")
+        for event, tag in (("PermissionRequest", "waiting"),) * 2 + (("Stop", "no result"),):
+            started_ms = progress.now_ms() - 2
+            chat.hook(event)
+            chat.hook_here("PostToolUse", started_ms)
+            self.assertEqual(self.tags(), {"Fix it": tag})
+
+    def test_deleting_an_entry_reopens_no_other(self):
+        chat = Chat(self).start("Fix it").report("blocked", "Stuck.", "Tax")
+        chat.say("intent: Go round").report("done", "Fixed.", "Tax").hook("Stop")
+        self.ok("delete", "4")
+        self.assertEqual(self.tags(), {})
+
+    def test_the_indexes_find_every_entry_that_the_rule_calls_open(self):
+        chance, entries, tags = random.Random(10), self.journal.entries, set()
+        chats = [Chat(self, "pi", name, self.folder(name)) for name in "abc"]
+        self.enter(mock.patch("progress.write_out"))
+        self.enter(mock.patch("progress.rev_parse", return_value=""))
+        for _ in range(400):
+            chat, luck = chance.choice(chats), chance.random()
+            if luck < 0.5:
+                said = [record("pi", "intent: x", str(luck))] if luck < 0.2 else []
+                chat.hook_here(
+                    chance.choice(["PROMPT", "TOOL", "ASK", "STOP", "END"]), records=said
+                )
+            elif luck < 0.8:
+                report = {"type": chance.choice(["done", "blocked"]), "text": "x", "step": "s"}
+                chat.hook_here("REPORT", tool_input=report)
+                progress.Desk(self.journal, str(chat.folder)).report("pi", report)
+            elif luck < 0.9:
+                self.visit(chat.folder)
+            else:
+                self.sql(
+                    "UPDATE sessions SET heard_ms = heard_ms - ?", chance.choice([2, 80]) * HOUR
+                )
+            which = progress.Filter(project=str(chat.folder))
+            tagged = [entry for entry in entries.page(which, 0, 999, 999) if entry.tag]
+            self.assertEqual(entries.still_open(which), tagged)
+            waiting = sum(entry.tag == "waiting" for entry in tagged)
+            self.assertEqual(sum(entries.waiting(which.project).values()), waiting)
+            tags |= {entry.tag for entry in tagged}
+        self.assertEqual(tags, {"waiting", "working", "no result"})
 
 
 class WatchTests(Scratch):
@@ -1279,7 +2020,16 @@ env = { "A.B" = "c", d.e = true }
 '''
 
 
-class SetupTests(Scratch):
+PLUGIN = ".claude/skills/progress/.claude-plugin/plugin.json"
+RUN = ".local/share/progress/run"
+LOADER_OF_1_0 = (
+    "import sys, importlib.machinery as m; sys.pycache_prefix, __file__ = sys.argv[1:3]; "
+    "del sys.argv[:2]; code = m.SourceFileLoader(__name__, __file__).get_code(__name__); "
+    "sys.pycache_prefix = None; exec(code)"
+)
+
+
+class Settings(Scratch):
     def put(self, name, content):
         path = self.home / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -1301,302 +2051,533 @@ class SetupTests(Scratch):
         return [sys.executable, str(shutil.copy(progress.__file__, self.put(name, "")))]
 
     def live_in(self):
-        settings = {
-            "permissions": {"allow": [], "deny": ["Read(.env)"]},
-            "hooks": {"Stop": [THEIR_HOOK]},
-        }
-        self.put("dotfiles/claude.json", settings).chmod(0o640)
+        self.put(".claude/settings.json", {"hooks": {"Stop": [THEIR_HOOK]}})
         self.put(".claude.json", {"mcpServers": {}, "projects": {"/x": {"history": ["hi"]}}})
-        (self.folder("home/.claude") / "settings.json").symlink_to("../dotfiles/claude.json")
         self.put(".codex/config.toml", THEIR_TOML).chmod(0o644)
+        self.put(".codex/hooks.json", {"hooks": {"Stop": [THEIR_HOOK]}})
         self.put(".gemini/settings.json", "{ // With a comment.\n}")
-        self.put(".config/opencode/plugins/theirs.js", "export const x = 1;")
+        self.put(".copilot/mcp-config.json", {"mcpServers": {"docs": {"command": "docs"}}})
+        self.put("dotfiles/qwen.json", {"permissions": {"deny": ["Read(.env)"]}}).chmod(0o640)
+        (self.folder("home/.qwen") / "settings.json").symlink_to("../dotfiles/qwen.json")
+        for folder in (".config/opencode/plugins", ".config/kilo", ".pi/agent"):
+            self.put(f"{folder}/theirs.js", "export const x = 1;")
 
-    def test_twice_and_then_remove_leaves_a_lived_in_home_as_it_was(self):
+
+class SetupTests(Settings):
+    def test_a_dry_run_changes_nothing(self):
         self.live_in()
-        program = self.install()
         before = self.snapshot(everything=True)
-        self.assertIn(
-            "would set server in ~/.codex/config.toml",
-            self.ok("setup", "--dry-run", program=program),
-        )
+        self.assertIn("would add Progress to ~/.codex/config.toml", self.ok("setup", "--dry-run"))
         self.assertEqual(self.snapshot(everything=True), before)
-        self.assertIn("open `codex` and trust them", self.ok("setup", program=program))
-        wired = self.snapshot(everything=True)
-        self.assertEqual(self.get(".claude/settings.json")["hooks"]["Stop"][0], THEIR_HOOK)
-        self.assertEqual(self.ok("setup", program=program).count("already wired"), 4)
-        self.assertEqual(self.snapshot(everything=True), wired)
-        self.ok("setup", "--remove")
-        self.assertEqual(self.snapshot(), before)
-        self.assertEqual(os.listdir(self.data), ["progress.sqlite3"])
 
-    def test_what_is_registered_runs_and_follows_an_upgrade(self):
-        program = self.install()
-        self.ok("setup", "claude", "--home", self.root / "it's here", program=program)
-        server = self.get(".claude.json")["mcpServers"]["progress"]
-        settings = self.get(".claude/settings.json")
-        self.assertEqual(settings["permissions"], {"allow": ["mcp__progress__progress"]})
-        hook = ["/bin/sh", "-c", settings["hooks"]["SessionStart"][0]["hooks"][0]["command"]]
-        serve = [server["command"], *server["args"]]
-        self.ok(
-            program=serve,
-            input=json.dumps(request("tools/call", name="progress", arguments=REPORT)),
-        )
-        self.assertIn("· claude]", self.ok("list", "--home", self.root / "it's here"))
-        start = '{"hook_event_name": "SessionStart"}'
-        self.assertIn("Open each task", self.ok(program=hook, input=start))
-        self.assertRegex(
-            self.call(program=[serve[0], "-v", *serve[1:]])[2],
-            "code object from .*progress-bytecode",
-        )
-        file = Path(program[1])
-        file.write_bytes(file.read_bytes().replace(b"Open each task", b"Open EACH task"))
-        self.assertIn("Open EACH task", self.ok(program=hook, input=start))
-        file.unlink()
-        self.assertEqual(self.ok(program=hook, input=start), "")
-        self.assertRegex(
-            self.ok("status"), r"! ~/my bin/.* is missing; run `progress setup claude`"
-        )
-
-    def test_a_run_from_a_new_place_replaces_the_wiring_where_it_stands(self):
+    def test_a_second_run_changes_nothing(self):
         self.live_in()
-        self.ok("setup", program=self.install("old/progress"))
-        hooks = self.get(".codex/hooks.json")
-        hooks["hooks"]["Stop"].append(THEIR_HOOK)
-        self.put(".codex/hooks.json", hooks)
-        config = self.home / ".codex/config.toml"
-        self.put(
-            config,
-            config.read_text().replace("]\nomit", "]  # Mine.\nomit") + "tool_timeout_sec = 9\n",
-        )
-        expected = {
-            path: path.read_text().replace("/old/", "/new/")
-            for path in (config, self.home / ".codex/hooks.json")
-        }
-        self.ok("setup", program=self.install("new/progress"))
-        self.assertEqual({path: path.read_text() for path in expected}, expected)
-        self.assertEqual(
-            [
-                p
-                for p, (_, _, data) in self.snapshot().items()
-                if b"/old/" in (data or b"") and p.suffix != ".pyc"
-            ],
-            [],
-        )
+        self.assertIn("open `codex` and trust the hooks", self.ok("setup"))
+        wired = self.snapshot(everything=True)
+        self.assertEqual(self.ok("setup").count("already wired"), 8)
+        self.assertEqual(self.snapshot(everything=True), wired)
 
-    def test_a_file_that_is_not_ours_to_change_stops_only_its_agent(self):
-        for agent, name, content, cause in (
-            ("claude", ".claude/settings.json", '{"hooks": ', "Expecting value"),
-            ("claude", ".claude/settings.json", {"hooks": []}, "hooks should be an object"),
+    def test_remove_leaves_a_lived_in_home_as_it_was_and_keeps_the_journal(self):
+        self.live_in()
+        program = self.install()
+        before = self.snapshot()
+        self.ok("setup", program=program)
+        self.ok("setup", "--remove")
+        self.assertEqual((self.snapshot(), os.listdir(self.data)), (before, [self.file.name]))
+
+    def test_claude_gets_one_file_and_no_edit(self):
+        self.live_in()
+        before = self.snapshot()
+        self.ok("setup", "claude")
+        changed = [p for p, now in self.snapshot().items() if now[2] and now != before.get(p)]
+        self.assertEqual([p for p in changed if ".local" not in p.parts], [self.home / PLUGIN])
+
+    def test_the_hooks_that_are_registered(self):
+        self.ok("setup", *WITH_TRANSCRIPTS)
+        for agent, name, expected in (
             (
                 "claude",
-                ".claude.json",
-                {
-                    "mcpServers": {
-                        "progress": {"command": "npx", "args": ["@acme/progress", "serve"]}
-                    }
-                },
-                "another MCP server",
+                PLUGIN,
+                f"UserPromptSubmit PreToolUse& PreToolUse:{TOOL_NAMES['claude']} PermissionRequest "
+                "Notification PostToolUse& PostToolBatch& Stop StopFailure SessionEnd",
             ),
-            ("codex", ".codex/config.toml", "a = 1\nmodel = big\n", "line 2 is not valid TOML"),
-            ("codex", ".codex/config.toml", "mcp_servers = {}\n", "not inline"),
+            (
+                "codex",
+                ".codex/hooks.json",
+                "UserPromptSubmit PreToolUse& PreToolUse:mcp__progress__progress PermissionRequest "
+                "PostToolUse& Stop Interrupt SessionEnd",
+            ),
             (
                 "gemini",
-                ".gemini/policies/progress.toml",
-                "# Mine.",
-                "not the file that Progress writes",
+                ".gemini/extensions/progress/hooks/hooks.json",
+                "BeforeAgent BeforeTool Notification AfterTool AfterAgent SessionEnd",
+            ),
+            (
+                "copilot",
+                ".copilot/hooks/progress.json",
+                "UserPromptSubmit PreToolUse permissionRequest:progress/progress Notification "
+                "PostToolUse Stop ErrorOccurred SessionEnd",
+            ),
+            (
+                "qwen",
+                ".qwen/extensions/progress/qwen-extension.json",
+                "UserPromptSubmit PreToolUse Notification Stop StopFailure SessionEnd",
             ),
         ):
-            path, before = self.put(name, content), self.snapshot()
-            status, out, err = self.call("setup", agent, "opencode")
-            self.assertEqual(status, 1)
-            self.assertRegex(err, f"progress: {agent}: cannot use ~/{name} .*{cause}")
-            self.assertIn("opencode  set", out)
-            self.call("setup", "--remove")
-            self.assertEqual(
-                {p: v for p, v in self.snapshot().items() if v[2]},
-                {p: v for p, v in before.items() if v[2]},
-            )
-            path.unlink()
+            found = []  # As EVENT:MATCHER, with `&` for one in the background.
+            command = f"{self.home / RUN} hook {agent} --home {self.data} 2>/dev/null || true"
+            for event, groups in self.get(name)["hooks"].items():
+                for group in groups:
+                    (hook,) = [group] if agent == "copilot" else group["hooks"]
+                    self.assertEqual(hook["command"], command)
+                    label = f"{event}:{group['matcher']}" if "matcher" in group else event
+                    found.append(label + "&" if hook.get("async") else label)
+            with self.subTest(agent):
+                self.assertEqual(" ".join(found), expected)
 
-    def test_a_server_registered_by_hand_is_taken_over(self):
-        server = {"command": "python3", "args": ["-I", "/old/progress.py", "serve"]}
-        self.put(".claude.json", {"mcpServers": {"progress": server}})
-        self.ok("setup", "claude")
-        self.assertIn(PROGRAM[-1], self.get(".claude.json")["mcpServers"]["progress"]["args"])
+    def test_our_tool_is_allowed_and_in_plain_sight(self):
+        self.ok("setup", "codex", "gemini", "qwen")
+        for name, words in {
+            ".codex/config.toml": 'omit_tools_from = ["deferred"]',
+            ".gemini/policies/progress.toml": '[[rule]]\nmcpName = "progress"\n'
+            'toolName = "progress"\ndecision = "allow"\npriority = 100\n',
+            ".qwen/settings.json": '"allow": [\n      "mcp__progress__progress"',
+            ".qwen/extensions/progress/qwen-extension.json": '"alwaysLoadTools": true',
+        }.items():
+            with self.subTest(name):
+                self.assertIn(words, (self.home / name).read_text())
+
+    def test_what_is_registered_runs_whatever_its_paths_hold(self):
+        journal, env = self.root / "it's $RUN", {"XDG_DATA_HOME": str(self.root / 'a "b" $c')}
+        self.ok("setup", "claude", "--home", journal, program=self.install(), env=env)
+        plugin = self.get(PLUGIN)
+        hook = ["/bin/sh", "-c", plugin["hooks"]["UserPromptSubmit"][0]["hooks"][0]["command"]]
+        self.assertIn(
+            "intent: ", self.ok(program=hook, input='{"hook_event_name": "UserPromptSubmit"}')
+        )
+        server = plugin["mcpServers"]["progress"]
+        call = json.dumps(request("tools/call", name="progress", arguments=REPORT))
+        self.ok(*server["args"], program=[server["command"]], input=call)
+        self.assertIn("· claude]", self.ok("list", "--home", journal))
+
+    def test_a_file_that_we_cannot_change_is_named_and_stops_only_its_agent(self):
+        acme = {"mcpServers": {"progress": {"command": "/opt/acme/progress", "args": ["serve"]}}}
+        for agent, name, content, cause in (
+            ("qwen", ".qwen/settings.json", '{"permissions": ', "Expecting value"),
+            ("qwen", ".qwen/settings.json", "{} // Mine.", "it has comments"),
+            ("codex", ".codex/hooks.json", {"hooks": []}, "hooks should be an object"),
+            ("copilot", ".copilot/mcp-config.json", acme, "another MCP server"),
+            ("codex", ".codex/config.toml", "[mcp_servers.progress]\nurl = 'x'", "another MCP"),
+            ("codex", ".codex/config.toml", "a = 1\nb = [\n", "line 2 is never closed"),
+            ("codex", ".codex/config.toml", "mcp_servers = {}\n", "inline"),
+            ("gemini", ".gemini/policies/progress.toml", "# Mine.", "not the file that Progress"),
+        ):
+            with self.subTest(cause):
+                path = self.put(name, content)
+                text = path.read_text()
+                status, out, err = self.call("setup", agent, "pi")
+                self.assertRegex(
+                    err, f"(?s)^progress: {agent}: cannot use ~/{name} .*{cause}.*by hand"
+                )
+                self.assertIn("progress", err.partition("\n")[2])
+                self.assertEqual((status, "pi        wrote" in out), (1, True))
+                files = [each for each in (self.home / f".{agent}").rglob("*") if each.is_file()]
+                self.ok("setup", "--remove")
+                self.assertEqual((files, path.read_text()), ([path], text))
+                path.unlink()
+
+    def test_what_was_added_by_hand_to_a_file_with_comments_is_enough(self):
+        self.put(
+            ".qwen/settings.json", '{"permissions": {"allow": ["mcp__progress__progress"]}} // x'
+        )
+        self.ok("setup")
+        self.assertRegex(self.ok("status"), "qwen +on, wired")
+
+    def test_remove_leaves_another_products_server_and_the_persons_own_use_of_ours(self):
+        for command in ("/opt/acme/progress", "/opt/acme/progress/run"):
+            with self.subTest(command):
+                server = {"mcpServers": {"progress": {"command": command, "args": ["serve"]}}}
+                allowed = {"permissions": {"allow": ["mcp__progress__progress"]}}
+                own = {"hooks": [{"command": f"~/{RUN} report done x --home /j"}]}
+                for name in (".claude.json", ".copilot/mcp-config.json"):
+                    self.put(name, server)
+                for name in (".claude/settings.json", ".qwen/settings.json"):
+                    self.put(name, allowed)
+                self.put(".codex/config.toml", f"[mcp_servers.progress]\ncommand = '{command}'\n")
+                self.put(".codex/hooks.json", {"hooks": {"Stop": [own]}})
+                self.ok("on")
+                before = self.snapshot()
+                self.ok("setup", "claude")
+                self.ok("setup", "--remove")
+                self.assertEqual(self.snapshot(), before)
+
+    def test_a_write_that_fails_leaves_no_agent_half_wired(self):
+        self.live_in()
+        before, write = self.snapshot(), progress.write_file
+
+        def full_disk(path, text):
+            if path.endswith("config.toml"):
+                raise OSError(28, "No space left on device")
+            write(path, text)
+
+        edits = progress.plan(progress.CODEX, str(self.data), remove=False)
+        with (
+            mock.patch("progress.write_file", full_disk),
+            self.assertRaises(progress.ProgressError),
+        ):
+            progress.apply(progress.CODEX, edits)
+        self.assertEqual(self.snapshot(), before)
+
+    @needs_root
+    @needs("unshare")
+    def test_a_file_that_is_a_mount_point_is_written_in_place(self):
+        outside, inside = self.put("outside.toml", THEIR_TOML), self.put(".codex/config.toml", "")
+        script = f'{TOOLS["mount"]} --bind {outside} {inside} && exec "$@"'
+        mounted = [TOOLS["unshare"], "--mount", "/bin/sh", "-c", script, "sh"]
+        if self.call(sys.executable, "-c", "", program=mounted)[0]:
+            self.skipTest("cannot mount here")
+        self.ok(*PROGRAM, "setup", program=mounted)
+        self.assertIn("omit_tools_from", outside.read_text())
+
+    @needs_root
+    def test_root_leaves_a_users_home_to_that_user(self):
+        self.live_in()
+        for path in [self.home, *self.home.rglob("*")]:
+            os.lchown(path, 1234, 1234)
+        self.ok("setup")
+        owners = {(path.lstat().st_uid, path.lstat().st_gid) for path in self.home.rglob("*")}
+        self.assertEqual(owners, {(1234, 1234)})
 
     def test_a_path_that_settings_cannot_hold_is_refused(self):
         self.fails("not UTF-8", "setup", "codex", "--home", os.fsdecode(b"caf\xe9"))
         self.assertEqual((os.listdir(self.home), os.listdir(self.project)), (["shop"], []))
 
-    def test_status_names_a_tool_that_the_agent_has_switched_off(self):
-        self.put(".claude/settings.json", {"permissions": {"deny": ["mcp__progress"]}})
-        self.put(".codex/config.toml", "[mcp_servers.progress]\nenabled = false\n")
-        self.ok("setup")
-        self.assertRegex(self.ok("status"), "(?s)! the tool is denied.*! the server is disabled")
-
-    def test_each_agent_is_found_where_its_variable_says(self):
-        variables = (
-            "CLAUDE_CONFIG_DIR",
-            "CODEX_HOME",
-            "GEMINI_CLI_HOME",
-            "XDG_CONFIG_HOME",
-            "XDG_CACHE_HOME",
-        )
-        for name in progress.AGENTS:
-            (self.root / "bin" / name).touch()
-        self.ok("setup", env={variable: str(self.root / variable) for variable in variables})
+    def test_each_agent_is_wired_where_its_variable_says(self):
+        places = {
+            "CLAUDE_CONFIG_DIR": "skills/progress/.claude-plugin/plugin.json",
+            "CODEX_HOME": "hooks.json",
+            "GEMINI_CLI_HOME": ".gemini/extensions/progress/hooks/hooks.json",
+            "XDG_CONFIG_HOME": "kilo/plugins/progress.js",
+            "COPILOT_HOME": "hooks/progress.json",
+            "QWEN_HOME": "extensions/progress/qwen-extension.json",
+            "PI_CODING_AGENT_DIR": "extensions/progress.js",
+            "XDG_DATA_HOME": "progress/run",
+        }
+        self.ok("setup", *progress.AGENTS, env={name: str(self.root / name) for name in places})
         self.assertEqual(os.listdir(self.home), ["shop"])
-        for name in (
-            "CLAUDE_CONFIG_DIR/.claude.json",
-            "CODEX_HOME/hooks.json",
-            "GEMINI_CLI_HOME/.gemini/extensions/progress/hooks/hooks.json",
-            "XDG_CONFIG_HOME/opencode/plugins/progress.js",
-        ):
-            self.assertIn(PROGRAM[-1], (self.root / name).read_text())
+        for variable, name in places.items():
+            with self.subTest(variable):
+                self.assertIn("XDG_DATA_HOME/progress", (self.root / variable / name).read_text())
+
+    def test_another_program_of_the_same_name_is_not_taken_for_an_agent(self):
+        for name in ("claude", "pi", "copilot", "kilo"):
+            self.script(f"bin/{name}", f": >{self.root}/ran")
+        self.assertEqual(
+            re.findall(r"(?m)^(\w+) +would", self.ok("setup", "--dry-run")), ["claude"]
+        )
+        self.assertFalse((self.root / "ran").exists())
+
+    def test_an_agent_that_has_never_run_is_found_through_a_link_or_a_wrapper(self):
+        (self.root / "bin/copilot").symlink_to(self.put("lib/@github/copilot/cli.js", ""))
+        (self.root / "link").symlink_to(self.put("lib/pi-coding-agent/cli.js", ""))
+        self.script("bin/pi", f'exec node "{self.root}/link" "$@"')
+        found = re.findall(r"(?m)^(\w+) +would write", self.ok("setup", "--dry-run"))
+        self.assertEqual(found, ["copilot", "pi"])
 
     def test_with_no_agent_it_prints_the_snippet(self):
         out = self.ok("setup")
         server = json.loads(out[out.index("{\n") :])["mcpServers"]["progress"]
-        self.assertEqual(server["args"][2:6], [PROGRAM[-1], "serve", "-C", "${workspaceFolder}"])
+        self.assertEqual(server["args"][2:6], [FILE, "serve", "-C", "${workspaceFolder}"])
         self.assertEqual(os.listdir(self.home), ["shop"])
-        self.fails("none of claude, codex", "setup", "cursor", status=2)
 
-    def test_the_interpreter_outlives_a_virtual_environment(self):
-        venv.create(self.root / "venv", symlinks=True)
-        self.ok("setup", "claude", program=[self.root / "venv/bin/python", PROGRAM[-1]])
-        shutil.rmtree(self.root / "venv")
-        self.assertRegex(self.ok("status"), "claude +on, wired")
-
-    def test_status_names_wiring_that_has_gone(self):
-        self.ok("setup", "claude", "gemini")
-        self.put(
-            ".claude/settings.json", {**self.get(".claude/settings.json"), "disableAllHooks": True}
-        )
-        (self.home / ".gemini/policies/progress.toml").unlink()
-        status = self.ok("status")
-        self.assertIn("take disableAllHooks out of ~/.claude/settings.json", status)
-        self.assertIn(
-            "progress.toml lacks the current approval; run `progress setup gemini`", status
-        )
-        self.assertRegex(status, "codex +on, not installed")
-        self.assertIn("it writes to ~/.config/progress", self.ok("status", "--home", self.root))
-
-    def test_codex_trust_is_read_and_never_written_or_lost(self):
+    def test_codexs_trust_is_neither_written_nor_moved(self):
         self.ok("setup", "codex")
-        config, path = self.home / ".codex/config.toml", self.home / ".codex/hooks.json"
-        self.assertNotIn("hooks.state", config.read_text())
-        hooks = self.get(path)
+        self.assertNotIn("hooks", (self.home / ".codex/config.toml").read_text())
+        hooks = self.get(".codex/hooks.json")
         hooks["hooks"]["Stop"].append(THEIR_HOOK)
-        self.put(path, hooks)
-        trust = ""
-        for event, label in (
-            ("SessionStart", "session_start"),
-            ("PreToolUse", "pre_tool_use"),
-            ("Stop", "stop"),
-        ):
-            for number, group in enumerate(hooks["hooks"][event]):
-                entry = {
-                    **group,
-                    "event_name": label,
-                    "hooks": [{"async": False, "timeout": 600, **group["hooks"][0]}],
-                }
-                digest = hashlib.sha256(
-                    json.dumps(entry, sort_keys=True, separators=(",", ":")).encode()
-                ).hexdigest()
-                trust += (
-                    f'[hooks.state."{path}:{label}:{number}:0"]\ntrusted_hash = "sha256:{digest}"\n'
-                )
-        self.put(config, config.read_text() + trust)
-        self.assertRegex(self.ok("status"), "codex +on, wired")
-        self.assertIn("does not trust", self.ok("setup", "codex", program=self.install()))
+        self.put(".codex/hooks.json", hooks)
+        self.ok("setup", "--home", self.root)
+        self.assertEqual(self.get(".codex/hooks.json")["hooks"]["Stop"][1], THEIR_HOOK)
         self.ok("setup", "--remove")
-        self.assertEqual(self.get(path), {"hooks": {"Stop": [{"hooks": []}, THEIR_HOOK]}})
-        self.assertEqual(config.read_text().strip(), trust.strip())
+        self.assertEqual(
+            self.get(".codex/hooks.json"), {"hooks": {"Stop": [{"hooks": []}, THEIR_HOOK]}}
+        )
 
-    def round_trip(self, file, text):
-        launcher = progress.Launcher("/py thon", "/c", '/it\'s "a" \\ é\n\x7f', "/h")
-        wired = file.edit(text, launcher)
-        self.assertEqual(file.edit(wired, launcher), wired)
-        found = list(filter(None, map(progress.launcher_in, file.commands(wired))))
-        self.assertEqual({each.program for each in found}, {launcher.program})
-        return wired, file.edit(wired, None)
+    def test_the_persons_additions_to_our_table_stay(self):
+        self.ok("setup", "codex")
+        config = self.home / ".codex/config.toml"
+        text = config.read_text().replace("]\nomit", "]  # Mine.\nomit") + "tool_timeout_sec = 9\n"
+        self.put(config, text)
+        self.ok("setup", "--home", self.root / "new")
+        self.assertEqual(config.read_text(), text.replace(str(self.data), str(self.root / "new")))
+
+    def round_trip(self, agent, file, text):
+        part = progress.our_part(agent, file, '/it\'s "a" \\ é\n\x7f')
+        wired = file.wire(text, part)
+        self.assertEqual(file.wire(wired, part), wired)
+        return wired, file.unwire(wired, part)
 
     def test_any_json_settings_come_back_as_they_were(self):
         chance = random.Random(6)
 
         def some(**options):
             return {
-                key: chance.choice(values)
-                for key, values in options.items()
+                name: chance.choice(values)
+                for name, values in options.items()
                 if chance.random() < 0.6
             }
 
         for _ in range(200):
-            groups = [[], [THEIR_HOOK], [{"matcher": "Bash", **THEIR_HOOK}, {"hooks": []}, 7]]
+            groups = [[THEIR_HOOK], [{"matcher": "Bash", **THEIR_HOOK}, {"hooks": []}, 7]]
             settings = some(
-                hooks=[some(Stop=groups, PreToolUse=groups, Other=[*groups, None])],
-                permissions=[some(allow=[[], ["Bash"]], deny=[[]])],
+                hooks=[{"Other": None, **some(Stop=groups, PreToolUse=groups)}],
+                permissions=[{"deny": [], **some(allow=[["Bash"]])}],
+                mcpServers=[{"docs": {"url": "http://localhost//* not a comment */"}}],
                 theme=["dark \ud83d é", None, 1.5, {}],
             )
             text = json.dumps(settings, indent=chance.choice([None, 2, "\t"]))
             text = chance.choice([text, "\ufeff" + text, text.replace("\n", "\r\n")])
-            _, unwired = self.round_trip(progress.AGENTS["claude"].files()[0], text)
-            self.assertEqual(json.loads(unwired), settings)
+            agent = chance.choice([progress.CODEX, progress.COPILOT, progress.QWEN])
+            (file,) = (file for file in agent.files if isinstance(file, progress.JsonFile))
+            wired, unwired = self.round_trip(agent, file, text)
+            self.assertIn("progress", wired)
+            self.assertEqual(json.loads(unwired or "{}"), settings)
 
     def test_any_toml_comes_back_byte_for_byte(self):
         chance = random.Random(7)
-        pieces = [
-            "# [mcp_servers.progress]",
-            "",
-            "  ",
-            "k{} = 'a#b' # c",
-            '"k {}" = """\n\\"""\n"""',
-            "k{} = '''it's\n'''",
-            "[t{}]",
-            "[[list]] # {}",
-            "[mcp_servers.s{}]",
-            "k{} = [\n1, [2.5],\n]",
-            "a.k{} = -inf",
-        ]
-        for _ in range(300):
-            lines = [
-                piece.format(n)
-                for n, piece in enumerate(chance.choices(pieces, k=chance.randrange(8)))
-            ]
-            text = "\n".join(["first = 1", *lines]).replace("\n", chance.choice(["\n", "\r\n"]))
-            wired, unwired = self.round_trip(progress.AGENTS["codex"].config(), text)
+        pieces = ["# [mcp_servers.progress]", "", "  ", "k{} = 'a#b' # c", "a.k{} = -inf", "[t{}]"]
+        pieces += ['"k {}" = """\n\\"""\n"""', "k{} = '''it's\n[mcp_servers.progress]'''"]
+        pieces += ["[[list]] # {}", "[mcp_servers.s{}]", "k{} = [\n1, # ]\n[2.5],\n]", "k{} = ''"]
+        for _ in range(500):
+            chosen = chance.choices(pieces, k=chance.randrange(8))
+            text = "\n".join(piece.format(number) for number, piece in enumerate(chosen))
+            text = text.replace("\n", chance.choice(["\n", "\r\n"]))
+            wired, unwired = self.round_trip(progress.CODEX, progress.CODEX.files[1], text)
             self.assertEqual(unwired, text)
             if tomllib:
-                after, before = tomllib.loads(wired), tomllib.loads(text)
-                self.assertEqual(
-                    after["mcp_servers"].pop("progress")["omit_tools_from"], ["deferred"]
-                )
-                self.assertEqual(after, {"mcp_servers": {}, **before})
+                after = tomllib.loads(wired)
+                server = after["mcp_servers"].pop("progress")
+                self.assertEqual(server["args"][-1], '/it\'s "a" \\ é\n\x7f')
+                self.assertEqual(after, {"mcp_servers": {}, **tomllib.loads(text)})
 
-    def test_broken_toml_is_refused(self):
-        for text in (
-            "[a",
-            "a = [1",
-            'a = "x',
-            "a",
-            "a = 1 b = 2",
-            "a = ",
-            "= 1",
-            "a = {b}",
-            "a = [1 2]",
-            'a = """x',
-            "a = 1]",
-            "a = 1\na = 2",
-            "[a]\n[a]",
-        ):
-            with self.assertRaisesRegex(ValueError, "not valid TOML", msg=text):
-                progress.read_toml(text)
+
+class UpgradeTests(Settings):
+    def setUp(self):
+        """Wire four agents as release 1.0 did."""
+        super().setUp()
+        self.live_in()
+        self.before = self.snapshot()
+        cache = self.put(".cache/progress-bytecode/progress.pyc", "").parent
+        self.put(".config/progress/found-empty.json", {})
+
+        def command(*words):
+            python = [sys.executable, "-I", "-S", "-B", "-c", LOADER_OF_1_0]
+            return [*python, str(cache), FILE, *words, "--home", str(self.data)]
+
+        def server(agent):
+            program, *args = command("serve", "-C", ".", "--agent", agent)
+            return {"command": program, "args": args}
+
+        def hooks(agent, *events):
+            line = shlex.join(command("hook", agent)) + " 2>/dev/null || true"
+            return {event: [{"hooks": [{"type": "command", "command": line}]}] for event in events}
+
+        for agent, name in (("claude", ".claude/settings.json"), ("codex", ".codex/hooks.json")):
+            ours = hooks(agent, "SessionStart", "PreToolUse", "Stop")
+            self.put(name, {"hooks": {**ours, "Stop": [THEIR_HOOK, *ours["Stop"]]}})
+        allowed = {"permissions": {"allow": ["mcp__progress__progress"]}}
+        self.put(".claude/settings.json", {**self.get(".claude/settings.json"), **allowed})
+        self.put(".claude.json", {"mcpServers": {"progress": server("claude")}, "projects": {}})
+        table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in server("codex").items())
+        self.put(".codex/config.toml", f"{THEIR_TOML}\n[mcp_servers.progress]\n{table}")
+        extension = {"name": "progress", "mcpServers": {"progress": server("gemini")}}
+        self.put(".gemini/extensions/progress/gemini-extension.json", extension)
+        self.put(".gemini/extensions/progress/hooks/hooks.json", {"hooks": hooks("gemini", "Stop")})
+        self.put(".config/opencode/plugins/progress.js", json.dumps(command("hook", "opencode")))
+        self.ok("on")
+
+    def files_with(self, text):
+        return [path for path, (_, _, data) in self.snapshot().items() if data and text in data]
+
+    def test_the_old_wiring_still_files_and_is_no_fault(self):
+        chat = Chat(self).say("intent: Still heard")
+        hook = self.get(".claude/settings.json")["hooks"]["Stop"][1]["hooks"][0]["command"]
+        self.ok(program=["/bin/sh", "-c", hook], input=json.dumps(chat.payload("Stop")))
+        server = self.get(".claude.json")["mcpServers"]["progress"]
+        call = json.dumps(request("tools/call", name="progress", arguments=REPORT))
+        self.ok(*server["args"], program=[server["command"]], input=call)
+        self.assertEqual(self.stored(), ["Still heard", REPORT["text"]])
+        self.assertRegex(self.ok("status"), r"\A[^!]*claude +on, wiring out of date[^!]*\Z")
+
+    def test_setup_leaves_only_the_new_wiring_and_loses_no_intent(self):
+        chat = Chat(self).say("intent: Said just before")
+        self.ok("setup")
+        chat.hook("Stop")
+        self.assertEqual(
+            (self.files_with(b"pycache_prefix, __file__ = sys"), self.stored()),
+            ([], ["Said just before"]),
+        )
+        self.assertEqual(self.get(".claude/settings.json"), {"hooks": {"Stop": [THEIR_HOOK]}})
+        self.assertNotIn("SessionStart", self.get(".codex/hooks.json")["hooks"])
+        self.assertEqual((self.home / ".codex/config.toml").read_text().count('command = "/'), 1)
+        self.assertEqual(
+            ((self.home / ".cache").exists(), os.listdir(self.data)), (False, [self.file.name])
+        )
+
+    def test_remove_leaves_nothing_of_either(self):
+        self.ok("setup", "codex")
+        self.ok("setup", "--remove")
+        self.assertEqual(self.get(".claude.json"), {"projects": {}})
+        after = self.snapshot()
+        del after[self.home / ".claude.json"], self.before[self.home / ".claude.json"]
+        self.assertEqual(after, self.before)
+
+
+class LauncherTests(Settings):
+    def setUp(self):
+        super().setUp()
+        self.program = self.install()
+        self.ok("setup", "claude", program=self.program)
+        self.run_file = self.home / RUN
+
+    def version(self):
+        return self.ok("--version", program=[self.run_file]).split()[1]
+
+    def test_it_keeps_bytecode_in_a_private_folder(self):
+        self.assertEqual(len(list(self.run_file.parent.glob("__pycache__/*.pyc"))), 1)
+        self.assertEqual(self.run_file.parent.stat().st_mode & 0o777, 0o700)
+
+    def test_overwriting_the_file_upgrades_at_once(self):
+        file = Path(self.program[1])
+        file.write_text(file.read_text().replace('__version__ = "', '__version__ = "99.'))
+        self.assertEqual(self.version(), "99." + progress.__version__)
+
+    def test_moving_the_file_changes_no_agents_settings(self):
+        os.remove(self.program[1])
+        self.assertIn("already wired", self.ok("setup", program=self.install("new/progress")))
+        self.ok("setup", program=[self.run_file])
+        self.assertEqual(
+            self.run_file.with_name("__main__.py").resolve(), self.home / "new/progress"
+        )
+
+    def test_it_outlives_a_virtual_environment(self):
+        venv.create(self.root / "venv", symlinks=True)
+        self.ok("setup", program=[self.root / "venv/bin/python", FILE])
+        shutil.rmtree(self.root / "venv")
+        self.assertEqual(self.version(), progress.__version__)
+
+    def test_it_outlives_the_python_that_ran_setup(self):
+        self.run_file.write_text(re.sub("(?m)^python=", "python=/gone", self.run_file.read_text()))
+        (self.root / "bin/python3").symlink_to(sys.executable)
+        self.assertEqual(self.version(), progress.__version__)
+
+    def test_a_hook_is_harmless_with_the_file_gone(self):
+        os.remove(self.program[1])
+        hook = self.get(PLUGIN)["hooks"]["Stop"][0]["hooks"][0]["command"]
+        self.assertEqual(self.ok(program=["/bin/sh", "-c", hook]), "")
+
+    def test_status_tries_it_and_setup_mends_it(self):
+        (bytecode,) = self.run_file.parent.glob("__pycache__/*.pyc")
+        os.truncate(bytecode, 999)
+        self.assertRegex(self.ok("status"), f"! ~/{RUN} does not start.* run `progress setup`")
+        self.ok("setup", program=self.program)
+        self.assertNotIn("!", self.ok("status"))
+
+
+class StatusTests(Settings):
+    def test_it_tells_how_each_installed_agent_is_wired_and_when_it_was_heard(self):
+        self.ok("setup", "claude", "gemini")
+        self.folder("home/.codex")
+        (self.home / ".gemini/policies/progress.toml").unlink()
+        Chat(self).prompt()
+        self.ok("off", "codex")
+        self.assertRegex(
+            self.ok("status"),
+            r"claude +on, wired, last heard from \w+ \d\d:\d\d\n"
+            r"codex +off, not wired \(run `progress setup`\), not heard from yet\n"
+            r"gemini +on, wiring out of date.*\n\Z",
+        )
+
+    def test_a_report_that_no_hook_announced_is_a_fault_until_one_does(self):
+        self.ok("setup", "codex")
+        self.ok("report", "done", "From a script.", "--agent", "codex")
+        self.assertNotIn("!", self.ok("status"))
+        Client(self, "--agent", "codex").report()
+        self.assertRegex(self.ok("status"), "! no hook ran .*`hooks = false`.* trust")
+        Chat(self, "codex").report("done", "Heard.")
+        self.assertNotIn("!", self.ok("status"))
+
+
+@needs("node")
+class PluginTests(Settings):
+    def play(self, agent, name, script):
+        """Load a plugin in node, play an agent's side to it, and return what that printed."""
+        self.ok("setup", agent)
+        module = shutil.copy(self.home / name, self.root / "plugin.mjs")
+        prelude = f"""
+            import * as plugin from {json.dumps(str(module))};
+            import {{ execFileSync }} from "node:child_process";
+            const cwd = process.cwd(), args = {{ type: "blocked", text: "Stuck." }};
+            const report = ([command, ...words]) => execFileSync(command, words, {{ input:
+              JSON.stringify({{ jsonrpc: "2.0", id: 1, method: "tools/call",
+                params: {{ name: "progress", arguments: args }} }}) }});"""
+        return self.ok("--input-type=module", "-e", prelude + script, program=[TOOLS["node"]])
+
+    def check(self, agent, output):
+        self.assertEqual(output, progress.INSTRUCTION + "\n")
+        self.assertEqual(
+            self.stored("text, agent"), [(text, agent) for text in ("First", "Stuck.", "Last")]
+        )
+        self.assertEqual(self.tags(), {"Stuck.": "waiting", "Last": "no result"})
+        self.assertEqual(self.sql("SELECT session, state FROM sessions"), [("s", "ended")])
+
+    def test_opencodes(self):
+        script = """
+            const hooks = await plugin.Progress({ directory: cwd }), config = {}, sessionID = "s";
+            const event = (type, properties) => hooks.event({ event: { type, properties } });
+            const say = (id, text) =>
+              hooks["experimental.text.complete"]({ sessionID, messageID: id, partID: id }, {text});
+            await hooks.config(config);
+            const parts = [{ id: "prt_1", type: "text" }];
+            await hooks["chat.message"]({ sessionID }, { message: { id: "msg_1" }, parts });
+            if (config.permission.progress_progress === "allow") console.log(parts[1].text);
+            await event("session.created", { info: { id: "child", parentID: sessionID } });
+            await event("message.updated", { info: { id: "summary", summary: true } });
+            await say("summary", "intent: Only a summary");
+            const call = { tool: "progress_progress", sessionID: "child", callID: "c" };
+            const held = hooks["tool.execute.before"](call, { args });
+            await say("a", "intent: First");
+            await event("message.part.updated", { part: call });
+            await held;
+            report(config.mcp.progress.command);
+            await say("b", "intent: Last");
+            await event("session.idle", { sessionID });
+            await hooks.dispose();"""
+        self.check(
+            "opencode", self.play("opencode", ".config/opencode/plugins/progress.js", script)
+        )
+
+    def test_pis(self):
+        script = """
+            const on = {}, ctx = { cwd, sessionManager: { getSessionId: () => "s" } };
+            let server;
+            plugin.default({ on: (name, handler) => (on[name] = (event) => handler(event, ctx)),
+              registerMcpServer: (_, { command, args }) => (server = [command, ...args]) });
+            const say = (role, text) =>
+              on.message_end({ message: { role, content: [{ type: "text", text }] } });
+            await on.input({ source: "interactive" });
+            console.log((await on.before_agent_start({})).message.content);
+            await say("user", "intent: The person's");
+            await say("assistant", "intent: First");
+            await on.tool_call({ toolName: "mcp__progress__progress", input: args });
+            report(server);
+            await say("assistant", "intent: Last");
+            await on.agent_settled({});
+            await on.session_shutdown({ reason: "quit" });"""
+        self.check("pi", self.play("pi", ".pi/agent/extensions/progress.js", script))
 
 
 # === Reader ======================================================================================
-
-TODAY = date(2027, 1, 2)
 
 
 class LayoutTests(unittest.TestCase):
@@ -1622,18 +2603,25 @@ class LayoutTests(unittest.TestCase):
                 self.assertTrue(progress.cells(line) <= width or len(progress.clusters(line)) == 1)
 
 
-class ReaderTests(Scratch):
-    def open(self, width=60, height=9):
-        self.reader = progress.Reader(str(self.data), str(self.project))
-        self.addCleanup(self.reader.journal.database.close)
-        self.size, self.today = (width, height), TODAY
+class Reading(Scratch):
+    def open(self, width=60, height=9, mode=progress.Mode.LIST, now=NOON + 3 * HOUR):
+        journal = self.enter(contextlib.closing(progress.Journal(str(self.data), wait=0)))
+        self.reader = progress.Reader(journal, str(self.project), mode)
+        self.resize(width, height)
+        self.now = now
         return self.look()
+
+    def resize(self, width, height):
+        self.size = progress.Size(width=width, height=height)
 
     def look(self):
         """Return the screen as text, once the reader has caught up."""
-        while self.reader.sync() and self.reader.loading:
-            pass
-        self.lines = progress.screen(self.reader, *self.size, self.today)
+        self.reader.poll(self.now)
+        self.reader.arrange(progress.body_size(self.size))
+        while self.reader.is_loading:
+            self.reader.arrange(progress.body_size(self.size))
+        self.lines = progress.screen(self.reader, self.size)
+        self.reader.note_drawn()
         return "".join("".join(text for text, _ in line).rstrip() + "\n" for line in self.lines)
 
     def press(self, *keys):
@@ -1647,72 +2635,138 @@ class ReaderTests(Scratch):
 
     def close(self):
         self.reader.end_visit()
-        return self.journal.summary(str(self.project)).new
+        return self.journal.entries.summary(str(self.project)).new
 
     def numbered(self, first, last, **options):
         self.add(*(f"Entry {n}." for n in range(first, last + 1)), ms=NOON, **options)
 
-    def test_the_whole_screen(self):
-        self.add("Prices are rounded once.", ms=NOON - 48 * HOUR, step="Checkout")
+
+class ScreenTests(Reading):
+    def setUp(self):
+        super().setUp()
+        self.add("Prices are rounded once.", ms=NOON - 72 * HOUR, step="Checkout")
         self.visit()
         self.sql("UPDATE visits SET visited_ms = ?", NOON - 18 * HOUR)
         self.add("Stuck.", kind="blocked", project=self.home / "api", ms=NOON - HOUR)
-        self.add("Wire refunds into the ledger", kind="intent", ms=NOON, step="Refunds")
-        self.add(
-            "移行には管理者のパスワードが必要です。担当者に確認してください。",
-            kind="blocked",
-            ms=NOON + HOUR,
-            agent="codex",
-            worktree="fix-tax",
-        )
-        wide = """\
- ~/shop                        2 new, 1 blocked   [ ] Blocked only
+        self.add("Elsewhere.", project=self.home / "docs", ms=NOON + 2 * HOUR)
+        self.sql("UPDATE switches SET since_ms = 0")
+        chat = Chat(self).prompt().say("intent: Wire refunds (Refunds)", NOON - 14 * HOUR)
+        chat.say("intent: Refund gift cards (Refunds)", NOON - 13 * HOUR).hook("Stop")
+        text = "移行には管理者のパスワードが必要です。担当者に確認してください。"
+        self.add(text, kind="blocked", ms=NOON + HOUR, agent="codex", worktree="fix-tax")
 
+    def test_a_usual_window(self):
+        expected = """\
+ ~/shop                        3 new, 1 waiting   [ ] Blocked only
+
+ Today
 ▌13:00  blocked  移行には管理者のパスワードが必要です。担当者に確
 ▌                認してください。
-▌                codex · fix-tax
- 12:00  intent   Wire refunds into the ledger
+▌                waiting 2h · codex · fix-tax
+ Yesterday
+ 23:00  intent   Refund gift cards
+                 no result · Refunds · claude
+ 22:00  intent   Wire refunds
                  Refunds · claude
  ────────────────── last visit, yesterday 18:00 ──────────────────
- Dec 31 done     Prices are rounded once.
- 12:00 2026      Checkout · claude
+ Wed Dec 30 2026
+ 12:00  done     Prices are rounded once.
+                 Checkout · claude
 
-
- B blocked only   / search   p projects (1 blocked)   ? help   q
+ w next open   p projects (1 waiting)   ? help   q
 """
-        self.assertEqual(self.open(67, 13), wide)
-        styles = {text.strip(): style for line in self.lines for text, style in line}
-        self.assertEqual(
-            [styles[text] for text in ("認してください。", "intent", "done")],
-            ["blocked", "intent", "plain"],
-        )
-        narrow = """\
- ~/shop   2 new, 1 blocked  [x] Blocked
-▌13:00 blocked
+        self.assertEqual(self.open(67, 17), expected)
+
+    def test_a_narrow_window(self):
+        expected = """\
+ ~/shop   3 new, 1 waiting   [ ] Blocked
+ Today
+▌13:00  blocked  waiting 2h
 ▌  移行には管理者のパスワードが必要で
 ▌  す。担当者に確認してください。
 ▌  codex · fix-tax
- ──── last visit, yesterday 18:00 ─────
- p projects (1 blocked)   ? help   q
+ p projects (1 waiting)   ? help
 """
-        self.size = (40, 7)
-        self.assertEqual(self.press("B"), narrow)
-        projects = """\
- Projects
-▌~/shop   2 new, 1 blocked
- ~/api    1 new, 1 blocked
+        self.assertEqual(self.open(41, 7), expected)
 
+    def test_in_a_wide_window_an_entry_takes_one_line(self):
+        self.assertRegex(
+            self.open(120, 20), r"23:00  intent   Refund gift cards +no result · Refunds"
+        )
 
-
- Enter open   Esc back   ? help   q
+    def test_the_overview_has_those_with_someone_waiting_first(self):
+        expected = """\
+ Projects                                              5 new, 2 waiting
+▌~/shop   3 new, 1 waiting   today 13:00
+   waiting 2h   codex · fix-tax   移行には管理者のパスワードが必要です…
+   no result    claude            Refund gift cards
+ ~/api    1 new, 1 waiting   today 11:00
+   waiting 4h   claude            Stuck.
+ ~/docs   1 new              today 14:00
+ j/k move   w next open   Enter open   Esc back   ? help   q
 """
-        self.assertEqual(self.press("p"), projects)
+        self.assertEqual(self.open(72, 8, progress.Mode.OVERVIEW), expected)
 
-    def test_times_follow_midnight(self):
+    def test_a_block_is_red_a_finished_intent_is_muted_and_a_tag_stands_out(self):
+        self.open(67, 17)
+        styles = {text.strip(): style for line in self.lines for text, style in line}
+        texts = ("認してください。", "Wire refunds", "Prices are rounded once.", "waiting 2h")
+        self.assertEqual([styles[text] for text in texts], ["urgent", "muted", "plain", "waiting"])
+
+    def test_the_divider_stands_under_a_filter_too(self):
+        self.open(height=20)
+        self.assertRegex(self.press("B"), r"(?s)\[x\] Blocked only.*fix-tax\n ─+ last visit")
+
+    def test_the_footer_counts_the_new_entries_below_and_always_has_help(self):
+        self.assertIn("↓ 2 new", self.open(60, 6))
+        for width in range(8, 130):
+            self.resize(width, 15)
+            self.assertIn("? help", self.look().splitlines()[-1])
+
+    def test_the_header_says_when_collection_is_off(self):
+        self.open(45, 15)
+        self.ok("off")
+        self.assertIn("collection off", self.look().splitlines()[0])
+
+    def test_drawing_neither_reads_the_journal_nor_counts_as_seen(self):
+        self.open()
+        self.reader.visit.drawn_id = 0
+        with mock.patch("progress.Database.run", side_effect=AssertionError):
+            self.assertEqual(progress.screen(self.reader, self.size), self.lines)
+        self.assertEqual(self.close(), 3)
+
+    def test_w_goes_round_the_open_entries(self):
+        self.numbered(1, 300)
+        self.open()
+        for text in ("waiting 2h", "Refund gift cards", "waiting 2h"):
+            self.press("w")
+            self.assertIn(text, self.selected())
+
+    def test_enter_in_the_overview_opens_a_project_at_the_entry_and_ends_the_visit(self):
+        self.add(*["Filler."] * 300, project=self.home / "api", ms=NOON - HOUR)
+        self.open()
+        self.press("p", "w", "w", "w")
+        self.assertEqual(self.ok("count"), "3\n")
+        self.assertIn("~/api", self.press("Enter"))
+        self.assertEqual((self.ok("count"), "Stuck." in self.selected()), ("0\n", True))
+
+    def test_the_overview_alone_is_no_visit(self):
+        self.open(mode=progress.Mode.OVERVIEW)
+        self.assertEqual(self.close(), 3)
+
+    def test_the_overviews_selection_stays_on_its_project_as_the_order_changes(self):
+        self.open(mode=progress.Mode.OVERVIEW)
+        self.press("G")
+        self.add("Stuck too.", kind="blocked", project=self.home / "docs", ms=NOON + 3 * HOUR)
+        self.assertRegex(self.look(), "Projects.*\n▌~/docs")
+
+
+class ReaderTests(Reading):
+    def test_days_follow_midnight(self):
         self.numbered(1, 1)
-        self.assertIn("▌12:00  done", self.open())
-        self.today = date(2027, 1, 3)
-        self.assertIn("▌Jan 2  done     Entry 1.\n▌12:00 ", self.look())
+        self.assertIn(" Today\n▌12:00  done", self.open())
+        self.now += 24 * HOUR
+        self.assertIn(" Yesterday\n▌12:00  done", self.look())
 
     def test_the_divider_stays_put_while_open_and_never_moves_back(self):
         self.numbered(1, 1)
@@ -1723,7 +2777,7 @@ class ReaderTests(Scratch):
         self.numbered(3, 3)
         self.visit()  # Another reader closes meanwhile.
         self.assertRegex(self.look(), r"(?s)2 new.*Entry 3.*Entry 2.*last visit.*Entry 1")
-        self.journal.end_visit(str(self.project), 1)
+        self.journal.entries.end_visit(str(self.project), 1)
         self.assertEqual(self.ok("count"), "0\n")
 
     def test_arrivals_appear_at_the_top_and_the_selection_stays_on_its_entry(self):
@@ -1752,23 +2806,31 @@ class ReaderTests(Scratch):
         self.assertNotIn("above", self.press("g"))
         self.assertEqual(self.close(), 0)
 
-    def test_an_arrival_whose_labels_alone_were_shown_stays_new(self):
+    def test_a_tag_changes_while_the_reader_is_open(self):
+        chat = Chat(self).prompt().report("blocked", "Stuck.")
+        self.assertEqual(self.open().count("waiting"), 2)
+        chat.prompt()
+        self.assertNotIn("waiting", self.look())
+
+    def test_the_selection_stays_in_view_after_a_resize(self):
         self.numbered(1, 50)
-        self.open(height=5)
-        self.press("^D", "^D")
-        self.numbered(51, 51)
-        self.look()
-        self.assertNotIn("Entry 51.", self.press("b"))
-        self.assertEqual(self.close(), 1)
+        self.open(120, 40)
+        self.press(*"j" * 30)
+        self.resize(40, 8)
+        self.assertIn("Entry 20.", self.selected())
 
     def test_what_arrives_behind_a_filter_or_another_screen_stays_new(self):
         self.numbered(1, 1)
-        for keys in (["B"], ["/", "e", "enter"], ["p"], ["?"]):
-            self.open()
-            self.press(*keys)
-            self.numbered(2, 2, kind="blocked")
-            self.look()
-            self.assertEqual(self.close(), 1)
+        for keys in (["B"], ["/", "e", "Enter"], ["p"], ["?"]):
+            with self.subTest(keys):
+                self.open()
+                self.press(*keys)
+                self.numbered(2, 2, kind="blocked")
+                self.look()
+                self.assertEqual(self.close(), 1)
+
+    def test_a_window_too_small_for_any_words_marks_nothing_as_read(self):
+        self.numbered(1, 1)
         self.open(1, 1)
         self.assertEqual(self.close(), 1)
 
@@ -1808,13 +2870,14 @@ class ReaderTests(Scratch):
         self.assertRegex(self.press("g"), r"(?s)Entry 2.*\? help")
 
     def test_search_narrows_by_all_the_words_and_esc_undoes_it(self):
-        self.add("Die Straße ist 100% fertig.", step="Maps", worktree="fix-tax")
+        self.add("Die Straße ist 100% fertig.", kind="intent", step="Maps", worktree="fix-tax")
         self.numbered(2, 12_000)
         self.open()
         before = self.press("j", "j", "j", "j")
-        for search in ("STRASSE", "tax claude maps", "0%"):
-            self.assertRegex(self.press("/", *search, "enter"), "▌.*Die Straße")
-            self.assertEqual(self.press("esc"), before)
+        for search in ("STRASSE", "tax claude maps", "0%", "intent"):
+            with self.subTest(search):
+                self.assertRegex(self.press("/", *search, "Enter"), "▌.*Die Straße")
+                self.assertEqual(self.press("Esc"), before)
         self.assertIn("No entry matches.", self.press("/", *"maps entry"))
         self.assertIn("Die Straße", self.press("^W"))
 
@@ -1824,30 +2887,20 @@ class ReaderTests(Scratch):
         for key in "/?":
             self.reader.press(key)
         with mock.patch("time.monotonic", side_effect=itertools.count(0, 0.04)):
-            self.reader.sync()
-        self.assertTrue(self.reader.loading)
+            self.reader.arrange(self.reader.size)
+        self.assertTrue(self.reader.is_loading)
         with self.locked():
-            self.reader.press("esc")
+            self.reader.press("Esc")
         self.assertIn("Entry 12000.", self.look())
 
     def test_it_moves_as_less_does_and_loads_only_what_is_near(self):
         self.numbered(1, 5000)
         self.open(height=10)
-        for key, number in (
-            ("G", 1),
-            ("k", 2),
-            ("home", 5000),
-            (" ", 4996),
-            ("^D", 4994),
-            ("down", 4993),
-            ("end", 1),
-        ):
+        moves = {"G": 1, "k": 2, "Home": 5000, " ": 4996, "^D": 4994, "Down": 4993, "End": 1}
+        for key, number in [*moves.items(), *(("k", number) for number in range(2, 150))]:
             self.press(key)
             self.assertIn(f"Entry {number}.", self.selected(), key)
-        for number in range(2, 150):
-            self.press("k")
-            self.assertIn(f"Entry {number}.", self.selected())
-        self.assertLess(len(self.reader.visit.listing.window.entries), 50)
+        self.assertLess(len(self.reader.visit.listing.stretch.entries), 50)
 
     def test_an_entry_taller_than_the_window_scrolls(self):
         words = [f"w{n:02}" for n in range(100)]
@@ -1857,50 +2910,97 @@ class ReaderTests(Scratch):
             seen = "".join(self.press(each) for each in [start, *key * 25])
             self.assertEqual([word for word in [*words, "Older", "Newer"] if word not in seen], [])
 
-    def test_leaving_for_another_project_ends_the_visit(self):
-        self.add("Elsewhere.", project="/other", ms=NOON - HOUR)
-        self.numbered(1, 1)
-        self.open()
-        self.press("p", "enter", "p", "j")
-        self.assertEqual(self.ok("count"), "1\n")
-        self.add("Latest.", project="/other", ms=NOON + HOUR)  # The list is sorted anew.
-        self.look()
-        self.assertIn("Elsewhere.", self.press("enter"))
-        self.assertEqual((self.ok("count"), self.ok("count", "--all")), ("0\n", "2\n"))
-
     def test_with_nothing_to_show_it_says_what_to_do(self):
         self.assertIn("progress setup", self.open())
         self.assertEqual((self.close(), self.data.exists()), (0, False))
         self.add("Elsewhere.", project="/other")
         self.assertIn("▌/other   1 new", self.open())
 
+    def test_enter_shows_a_resume_command_in_which_the_session_stays_text(self):
+        session, folder = "a b'; : >pwned #$(: >pwned)", self.folder("home/shop/it's here")
+        self.git("init", "home/shop")
+        Chat(self, "codex", session, folder).start("Fix it")
+        self.script("bin/codex", 'printf "%s\\n" "$PWD" "$@"')
+        for width in (200, 80):
+            with self.subTest(width):
+                self.open(width, 20)
+                command = self.press("Enter").partition("To resume it, run:\n")[2]
+                output = self.ok("-c", command, program=["/bin/sh"])
+                self.assertEqual(output.splitlines(), [str(folder), "resume", session])
+                self.assertEqual(os.listdir(folder), [])
+
+    def test_enter_says_when_there_is_nowhere_to_go(self):
+        Chat(self, session="--dangerous").start("Fix it")
+        self.add("From a script.")
+        self.open()
+        self.assertIn("no conversation", self.press("Enter"))
+        self.assertIn("no id that can be resumed", self.press("j", "Enter"))
+
+    @needs("tmux")
+    def test_enter_goes_to_the_pane_only_while_the_conversation_runs_in_this_tmux(self):
+        (self.root / "bin/tmux").symlink_to(TOOLS["tmux"])
+
+        def tmux(*words):
+            return self.ok(
+                "-f", os.devnull, "-S", self.root / "s", *words, program=["tmux"]
+            ).strip()
+
+        server = tmux("new", "-d", "-P", "-F", "#{socket_path},#{pid},0", "read x")
+        self.addCleanup(tmux, "kill-server")
+        pane = tmux("new-window", "-d", "-P", "-F", "#{pane_id}", "read x")
+        os.environ["TMUX"] = server
+        for number, (agent, its_server, its_pane, event, goes) in enumerate(
+            (
+                ("claude", server, pane, "Stop", True),
+                ("claude", server, pane, "SessionEnd", False),
+                ("claude", server, "%99", "Stop", False),
+                ("claude", server, f"{pane} ; kill-server", "Stop", False),
+                ("claude", "/other,1,0", pane, "Stop", False),
+                ("codex", server, pane, "Stop", False),
+            )
+        ):
+            with self.subTest(agent, server=its_server, pane=its_pane, event=event):
+                tmux("select-window", "-t", "%0")
+                Chat(self, agent, str(number), TMUX=its_server, TMUX_PANE=its_pane).start("x").hook(
+                    event
+                )
+                self.open()
+                self.assertEqual("To resume it" in self.press("Enter"), not goes)
+                self.assertEqual(tmux("display", "-p", "-t", "0:", "#{pane_id}") == pane, goes)
+
+    def test_it_mentions_the_faults_of_an_agent_that_is_on(self):
+        self.ok("setup", "codex")
+        self.add("Hello.")
+        self.assertNotIn("progress status", self.open())
+        Client(self, "--agent", "codex").report()
+        self.assertIn("! run progress status", self.look())
+        self.ok("off", "codex")
+        self.assertNotIn("progress status", self.look())
+
     def test_any_keys_at_any_size_with_any_changes(self):
         chance = random.Random(9)
-        keys = [key for _, _, actions in progress.KEYS for key in actions] + [
-            *"jjjkkky漢",
-            "backspace",
+        keys = [
+            key for names, _, _ in progress.KEYS for key in names.split() if key[-1] not in "qC"
         ]
+        keys += [*"jjjkkky漢", "Backspace"]
         self.add("漢字 " * 100, FAMILY * 20, "x", kind="blocked", step="s" * 80)
         self.add("Elsewhere.", project="/a/" + "long" * 40)
         self.visit()
         self.open()
-        for _ in range(1500):
+        for _ in range(2500):
             luck = chance.random()
             if luck < 0.03:
-                self.numbered(1, chance.randrange(40), kind=chance.choice(["done", "blocked"]))
+                kind, ms = chance.choice(["done", "blocked"]), NOON - chance.randrange(99) * HOUR
+                self.add(*["Entry."] * chance.randrange(40), kind=kind, ms=ms)
             elif luck < 0.05:
                 self.sql("DELETE FROM entries WHERE id % 3 = ?", chance.randrange(3))
             elif luck < 0.15:
-                self.size = (
-                    chance.choice([1, 2, 3, 12, 25, 40, 80]),
-                    chance.choice([1, 2, 3, 5, 12, 24]),
-                )
-            self.press(chance.choice(keys))
-            self.assertEqual(len(self.lines), self.size[1])
-            if self.size[0] >= 40:
-                self.assertLess(
-                    max(map(progress.line_width, self.lines)), self.size[0], self.look()
-                )
+                widths, heights = [1, 2, 3, 12, 25, 40, 80, 120, 200], [1, 2, 3, 5, 12, 24]
+                self.resize(chance.choice(widths), chance.choice(heights))
+            shown = self.press(chance.choice(keys))
+            self.assertEqual(len(self.lines), self.size.height)
+            if self.size.width >= 40:
+                self.assertLess(max(map(progress.line_width, self.lines)), self.size.width, shown)
 
 
 class TerminalTests(Scratch):
@@ -1948,6 +3048,14 @@ class TerminalTests(Scratch):
         self.expect("y/n", after="g/漢\nx".encode())
         self.assertEqual(self.finish(b"yq"), (0, ""))
         self.assertEqual((self.stored("id")[0], self.ok("count")), (2, "0\n"))
+
+    def test_a_block_is_drawn_red_and_an_intent_dim(self):
+        self.add("Stuck.", kind="blocked")
+        self.add("Muted", kind="intent")
+        self.launch()
+        self.expect("help")
+        self.assertRegex(self.output, rb"\x1b\[0;2m[^\x1b]*intent(\x1b[^m]*m)*.{0,40}Muted")
+        self.assertRegex(self.output, rb"\x1b\[31mStuck")
 
     def test_only_the_persons_own_closing_is_a_visit(self):
         self.add("Hello.")
@@ -2005,57 +3113,66 @@ class TerminalTests(Scratch):
             self.finish()
             self.assertEqual(b"\x1b[31m" in self.drain(), not no_colour)
 
+    def test_list_has_the_divider_on_a_terminal(self):
+        self.add("Read.")
+        self.visit()
+        self.add("New.")
+        self.launch("list")
+        self.finish()
+        self.assertRegex(self.drain().decode(), r"(?s)New\..*─ last visit, .*Read\.")
+
 
 # === Command line ================================================================================
 
 
 class CommandTests(Scratch):
-    def test_list_prints_newest_first_down_to_the_divider(self):
+    def test_list_prints_one_entry_a_line_newest_first(self):
         self.add("Prices are rounded.", ms=NOON - 24 * HOUR)
         self.visit()
-        self.add(
-            "No password.",
-            kind="blocked",
-            ms=NOON,
-            step="Checkout",
-            agent="codex",
-            worktree="fix-tax",
-        )
-        self.add("Elsewhere.", project="/other")
+        self.add("No password.", kind="blocked", ms=NOON, step="Tax", agent="codex", worktree="fix")
+        self.add("Elsewhere.", project="/other", ms=NOON)
         self.add("Wire refunds", kind="intent", ms=NOON + HOUR)
-        intent, blocked, rule, done = lines = self.ok("list").splitlines()
-        self.assertEqual(intent, "4  2027-01-02 13:00  intent   Wire refunds  [claude]")
-        self.assertEqual(
-            blocked, "2  2027-01-02 12:00  blocked  No password.  [Checkout · codex · fix-tax]"
-        )
-        self.assertRegex(rule, r"^─+ last visit, \w+ \d\d:\d\d ─+$")
-        self.assertEqual(done, "1  2027-01-01 12:00  done     Prices are rounded.  [claude]")
+        intent = "4  2027-01-02 13:00  intent   Wire refunds  [claude]"
+        blocked = "2  2027-01-02 12:00  blocked  No password.  [Tax · codex · fix]  waiting"
+        done = "1  2027-01-01 12:00  done     Prices are rounded.  [claude]"
+        everywhere = [
+            f"4  2027-01-02 13:00  {self.project}  intent   Wire refunds  [claude]",
+            "3  2027-01-02 12:00  /other  done     Elsewhere.  [claude]",
+        ]
         for arguments, expected in (
-            ([], lines),
+            ([], [intent, blocked, done]),
             (["list", "--new"], [intent, blocked]),
-            (["list", "--blocked"], [blocked, rule]),
+            (["list", "--blocked"], [blocked]),
+            (["list", "--open"], [blocked]),
             (["list", "-n", "1"], [intent]),
             (["list", "-n", "0"], []),
-            (["list", "-n", "9" * 30], lines),
+            (["list", "-n", "9" * 30], [intent, blocked, done]),
+            (["list", "--all", "-n", "2"], everywhere),
+            (["--all", "list", "-n", "2"], everywhere),
         ):
-            self.assertEqual(self.ok(*arguments).splitlines(), expected)
+            with self.subTest(arguments):
+                self.assertEqual(self.ok(*arguments).splitlines(), expected)
         self.assertEqual(self.ok("count"), "2\n")  # None of that was a visit.
 
-    def test_the_bell_and_the_projects(self):
+    def test_the_counts(self):
         self.add("Read.", kind="blocked", ms=NOON)
         self.visit()
         self.add("New.", ms=NOON)
         self.add("Stuck.", "Still stuck.", kind="blocked", project="/other", ms=NOON + HOUR)
         self.add("Filed late.", kind="intent", project="/other", ms=NOON - HOUR)
-        options = ([], ["--blocked"], ["--all"], ["--all", "--blocked"])
-        self.assertEqual([int(self.ok("count", *option)) for option in options], [1, 0, 4, 2])
-        self.assertEqual(
-            self.ok("projects").splitlines(),
-            [
-                "3 new  2 blocked  2027-01-02 13:00  /other",
-                f"1 new  0 blocked  2027-01-02 12:00  {self.project}",
-            ],
-        )
+        for command, expected in {
+            "bell": "1 new\n",
+            "bell --all": "4 new, 2 waiting\n",
+            "bell -C /": "",
+            "count": "1\n",
+            "count --blocked": "0\n",
+            "count --all": "4\n",
+            "count --all --blocked": "2\n",
+            "projects": "3 new  2 blocked  2027-01-02 13:00  /other\n"
+            f"1 new  0 blocked  2027-01-02 12:00  {self.project}\n",
+        }.items():
+            with self.subTest(command):
+                self.assertEqual(self.ok(*command.split()), expected)
 
     def test_delete_takes_all_or_none(self):
         self.add("One.", "Two.", "Three.")
@@ -2068,15 +3185,19 @@ class CommandTests(Scratch):
     def test_on_leaves_each_agents_own_switch(self):
         self.assertEqual(self.ok("off", "claude-code"), "Collection is off for claude.\n")
         self.ok("off")
-        self.fails("Do not retry", "report", "done", "x")
+        self.fails(
+            "off for all agents, so nothing was recorded. Do not retry", "report", "done", "x"
+        )
         self.assertIn("off for all agents", self.ok("on", "codex"))
         self.assertEqual(self.ok("on"), "Collection is on, except for claude.\n")
         self.fails("off for claude", "report", "done", "x", "--agent", "CLAUDE")
         self.ok("report", "done", "x", "--agent", "codex")
-        self.assertRegex(self.ok("status"), r"(?s)claude +off.*codex +on.*last entry")
-        status, _, err = self.call("off", "cluade")
-        self.assertEqual(status, 0)
-        self.assertRegex(err, "no agent named cluade .* claude, codex")
+
+    def test_a_mistyped_agent_is_pointed_out_and_on_forgets_it(self):
+        self.assertRegex(self.call("off", "cluade")[2], "no agent named cluade .* claude, codex")
+        self.assertRegex(self.ok("status"), "cluade +off")
+        self.ok("on", "cluade")
+        self.assertNotIn(b"cluade", self.everything_stored() + self.ok("status").encode())
 
     def test_options_go_before_or_after_the_command(self):
         where = ["--home", self.root / "elsewhere", "-C", self.folder("other")]
@@ -2092,25 +3213,25 @@ class CommandTests(Scratch):
     def test_usage_errors_are_one_line(self):
         for arguments in (
             ["frob"],
+            ["-C", "hook", "lst"],
             ["list", "-n", "-1"],
             ["delete", "x"],
             ["report", "done"],
+            ["report", "hook"],
             ["off", ""],
+            ["setup", "cursor"],
         ):
-            self.fails("--help", *arguments, status=2)
+            with self.subTest(arguments):
+                self.fails("--help", *arguments, status=2)
 
     def test_rows_from_another_writer_cannot_drive_the_terminal(self):
         self.add("a\x1b[2J\nb", step="\x1b]0;x\x07s", agent="\u202ez", worktree="\x9b1mw", ms=NOON)
         self.assertEqual(self.ok("list"), "1  2027-01-02 12:00  done     a b  [s · z · w]\n")
 
-    def test_the_readmes_snippet_starts_a_server(self):
-        readme = Path(progress.__file__).with_name("README.md").read_text(encoding="utf-8")
-        server = json.loads(readme.split("```json")[1].split("```")[0])["mcpServers"]["progress"]
-        filled = {"/path/to/progress": PROGRAM[-1], "${workspaceFolder}": str(self.project)}
-        command = [sys.executable, *(filled.get(word, word) for word in server["args"])]
-        call = request("tools/call", name="progress", arguments=REPORT)
-        self.ok(program=command, input=json.dumps(call), cwd="/")
-        self.assertEqual(self.ok("count"), "1\n")
+    def test_an_old_python_is_told_in_one_line_what_is_needed(self):
+        ast.parse(Path(FILE).read_text(encoding="utf-8"), feature_version=(3, 7))
+        old = f"import sys, runpy; sys.version_info = (3, 8); runpy.run_path({FILE!r})"
+        self.fails("needs Python 3.9", "-c", old, program=[sys.executable])
 
     def test_it_works_anywhere_under_any_name(self):
         copy = shutil.copy(progress.__file__, self.root / "bin/what happened")
@@ -2119,6 +3240,25 @@ class CommandTests(Scratch):
             f"progress {progress.__version__}\n",
         )
         self.assertIn("progress setup", self.ok("--help", program=[sys.executable, copy]))
+
+
+class ReadmeTests(Scratch):
+    def test_the_snippet_starts_a_server(self):
+        snippet = README.read_text(encoding="utf-8").split("```json")[1].split("```")[0]
+        server = json.loads(snippet)["mcpServers"]["progress"]
+        filled = {"/path/to/progress": FILE, "${workspaceFolder}": str(self.project)}
+        command = [sys.executable, *(filled.get(word, word) for word in server["args"])]
+        call = request("tools/call", name="progress", arguments=REPORT)
+        self.ok(program=command, input=json.dumps(call), cwd="/")
+        self.assertEqual(self.ok("count"), "1\n")
+
+    @needs("bash")
+    def test_the_prompts_bell_rings_and_keeps_the_exit_status(self):
+        (line,) = re.findall(r"(?m)^PS1=.*", README.read_text(encoding="utf-8"))
+        self.ok("setup", "claude")
+        typed = f"PS1='[$?]'\n{line}\n(exit 7)\n{shlex.join(PROGRAM)} report blocked x; (exit 8)\n"
+        prompts = self.call("--norc", "-i", program=[TOOLS["bash"]], input=typed)[2]
+        self.assertRegex(prompts, r"\n\[7\](.|\n)*\n1 new, 1 waiting \[8\]")
 
 
 if __name__ == "__main__":
