@@ -1324,7 +1324,7 @@ class MarkerParser:
     def feed(self, lines: str) -> Iterator[Words]:
         if "\x1b" in lines or "\x9b" in lines:
             lines = without_escapes(lines)
-        for line in lines.split("\n"):
+        for line in lines.replace("\r\n", "\n").split("\n"):
             marker = self.read(last_drawn(line) if "\r" in line else line)
             if marker:
                 yield marker

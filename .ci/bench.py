@@ -1,9 +1,10 @@
 """Time Progress beside its peers, and on small and large inputs. Needs Linux, pip and npm.
 
-    python3 .ci/bench.py [peers] [scale] [intents]
+    python3 .ci/bench.py [peers] [scale] [hooks] [pipes] [turns]
 
 Each figure is a median of runs that take turns with those they are compared to. The peers are
-installed in the temporary folder, and everything runs in a scratch HOME.
+installed in the temporary folder, and everything runs in a scratch HOME. `turns` runs the real
+agents, and needs the rig.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import json
 import os
 import random
 import select
+import shlex
 import shutil
 import sqlite3
 import statistics
@@ -23,9 +25,17 @@ import termios
 import time
 from pathlib import Path
 
+sys.dont_write_bytecode = True
+sys.path += [str(Path(__file__).resolve().parent / folder) for folder in ("..", "rig")]
+from machine import AGENTS, Machine  # noqa: E402
+
+import progress  # noqa: E402
+from test_progress import TOOL_NAMES, record  # noqa: E402
+
 HERE = Path(__file__).resolve().parent
 PLAIN = [sys.executable, "-I", "-S", str(HERE.parent / "progress.py")]
 PEERS = Path(tempfile.gettempdir(), f"progress-bench-peers-{os.getuid()}")
+REPORT = {"type": "done", "text": "Refunds now reach the ledger.", "step": "Refunds"}
 WORDS = "the parser ledger refunds now accepts rejects empty files staging migration 漢字 tests"
 
 
@@ -71,13 +81,16 @@ def row(label, *values):
     print(f"{label:<40}{''.join(cells)}", flush=True)
 
 
-def registered():
-    """Return the server's command and a hook's, as `setup` registers them."""
-    run([*PLAIN, "setup", "claude"])
-    server = json.loads((Path.home() / ".claude.json").read_text())["mcpServers"]["progress"]
-    hooks = json.loads((Path.home() / ".claude/settings.json").read_text())["hooks"]
-    hook = hooks["Stop"][0]["hooks"][0]["command"]
-    return [server["command"], *server["args"]], ["/bin/sh", "-c", hook]
+def launcher():
+    return os.path.expanduser("~/.local/share/progress/run")
+
+
+def payload(event, **more):
+    """Write a hook's input to a new file, and return its name."""
+    usual = {"session_id": "s", "cwd": os.getcwd(), "hook_event_name": event, "prompt": "Go."}
+    with tempfile.NamedTemporaryFile("w", dir=".", delete=False) as file:
+        json.dump({**usual, **more}, file)
+    return file.name
 
 
 # === Beside the peers ============================================================================
@@ -109,8 +122,7 @@ class Session:
         return json.loads(self.process.stdout.readline())["result"]
 
     def report(self):
-        arguments = {"type": "done", "text": "Refunds now reach the ledger.", "step": "Refunds"}
-        assert not self.ask("tools/call", name="progress", arguments=arguments).get("isError")
+        assert not self.ask("tools/call", name="progress", arguments=REPORT).get("isError")
 
     def close(self):
         self.process.kill()
@@ -128,7 +140,7 @@ def install_peers():
 def peers():
     memory_server = PEERS / "node_modules/@modelcontextprotocol/server-memory/dist/index.js"
     commands = {
-        "Progress": registered()[0],
+        "Progress": [launcher(), *progress.serve_arguments("claude", os.path.abspath("journal"))],
         "as a script": [*PLAIN, "serve"],
         "floor": [*PLAIN[:3], HERE / "bench_peers.py", "floor"],
         "SDK": [PEERS / "bin/python", HERE / "bench_peers.py", "sdk"],
@@ -138,11 +150,16 @@ def peers():
     launches = compare(30, *(lambda c=c: Session(c).close().launch_ms for c in commands.values()))
     row("launch to tools/list, ms", *launches)
     row("  times Progress", *(ms / launches[0] for ms in launches))
-    # The two Progress servers share a journal, so each finds it changed, as among real agents.
     sessions = [Session(command) for command in commands.values()]
     reports = compare(1000, *(lambda s=s: timed(s.report) for s in sessions[:4]))
     row("one durable report, ms", *reports, "not durable")
     row("  times the floor", *(ms / reports[2] for ms in reports))
+    # A wired agent's hook has just written, so the server finds the journal changed.
+    hook = [launcher(), *progress.hook_arguments("claude", os.path.abspath("journal"))]
+    run(hook, payload("UserPromptSubmit"))
+    announcement = payload("PreToolUse", tool_name=TOOL_NAMES["claude"], tool_input=REPORT)
+    trials = (lambda s=s: run(hook, announcement) or timed(s.report) for s in sessions[:4])
+    row("the same after a hook, ms", *compare(100, *trials))
     row("peak memory, MB", *(peak_mb(session.process) for session in sessions))
     row("tools and instructions, bytes", *(session.close().context for session in sessions))
 
@@ -175,31 +192,41 @@ class Reader:
         os.close(self.master)
 
 
-def fill(size):
-    """Return the command for a journal of 20 projects, all visited but for their last entries."""
-    command, chance = [*PLAIN, "--home", f"journal-{size}"], random.Random(size)
-    run([*command, "on"])
+def fill(size, visited=True):
+    """Return the command for a journal of 20 projects, with a conversation for each 20 entries.
+
+    The last ten conversations are still alive. The rest are over, or have been silent for days.
+    """
+    home, chance = os.path.abspath(f"journal-{size}-{visited}"), random.Random(size)
     projects = [os.getcwd(), *(f"/projects/{number}" for number in range(19))]
-
-    def entries(count):
+    count = size // 20
+    with contextlib.closing(progress.Journal(home)) as journal, journal.writing():
         for number in range(count):
-            kind = chance.choices(["done", "intent", "blocked"], [10, 10, 1])[0]
-            text = " ".join(chance.choices(WORDS.split(), k=chance.randint(5, 20)))
-            yield projects[number % 20], kind, text, chance.choice(["claude", "codex"])
-
-    insert = "INSERT INTO entries VALUES (NULL, ?, 1798891200000, ?, ?, 'Step', ?, NULL)"
-    with contextlib.closing(sqlite3.connect(f"journal-{size}/progress.sqlite3")) as db, db:
-        db.execute(insert, (projects[0], "done", "QQQQQQ", "claude"))
-        db.execute(insert, (projects[0], "done", WORDS, "claude"))
-        # Enough blocked entries to fill a screen at either size, so that B draws as much.
-        db.executemany(insert, [(projects[0], "blocked", WORDS, "codex")] * 40)
-        db.executemany(insert, entries(size - 240))
-        db.execute(
-            "UPDATE visits SET seen_id = ?, visited_ms = 1, unread = 0, unread_blocked = 0",
-            (size - 198,),
-        )
-        db.executemany(insert, entries(198))
-    return command
+            is_alive, path = number >= count - 10, projects[number % 20 if visited else 0]
+            if number == count - 10 and visited:
+                for each in projects:
+                    journal.entries.end_visit(each, size)
+            ms = progress.now_ms() - (0 if is_alive else 4 * progress.DAY)
+            state = chance.choice(
+                ["stopped", "running"] if is_alive else ["ended"] * 9 + ["running"]
+            )
+            facts = dict.fromkeys(("worktree", "tmux", "pane"), "")
+            facts.update(id=number + 1, agent="claude", session=str(number), state=state)
+            facts.update(project=path, folder=path, state_ms=ms, heard_ms=ms)
+            conversation = progress.Conversation(**facts, last_entry=0, entry_at_prompt=0)
+            journal.conversations.save(conversation)
+            project = progress.Project(path=projects[0] if number == count - 1 else path)
+            source = progress.Source(agent="claude", project=project, conversation=number + 1)
+            for turn in range(20):
+                kind = chance.choices(["done", "intent", "blocked"], [10, 10, 1])[0]
+                text = " ".join(chance.choices(WORDS.split(), k=chance.randint(5, 20)))
+                words = progress.Words(
+                    kind=kind, text=text if number or turn else "QQQQQQ", step=""
+                )
+                journal.entries.append(words, source, ms)
+                if turn == 15:
+                    journal.conversations.note_answer(conversation)
+    return [launcher(), "--home", home]
 
 
 def in_reader(command, keys, until):
@@ -219,18 +246,13 @@ def scale():
         row(label, small, large, large / small)
 
     row("\n20 projects, ms", "1,000", "1,000,000", "ratio")
-    for line in (
-        "count",
-        "count --all",
-        "list -n 20",
-        "list --blocked -n 20",
-        "list --blocked --new",
-        "projects",
-        "status",
-        "report done Fine.",
-    ):
+    lines = ["bell", "bell --all", "count", "count --all", "list -n 20", "list --all -n 20"]
+    lines += ["list --open", "list --open --all", "list --blocked --new", "projects", "status"]
+    for line in [*lines, "report done Fine."]:
         both(line, 20, lambda journal, line=line: timed(run, [*journal, *line.split()]))
     both("reader: opening", 20, lambda journal: in_reader(journal, b"", b""))
+    both("reader: opening on the overview", 20, lambda j: in_reader([*j, "--all"], b"", b""))
+    both("reader: p", 20, lambda journal: in_reader(journal, b"p", b"Projects"))
     both("reader: G", 20, lambda journal: in_reader(journal, b"G", b"QQQQQQ"))
     both("reader: B", 20, lambda journal: in_reader(journal, b"B", b"x"))
     both(
@@ -252,59 +274,72 @@ def scale():
         time.sleep(10)
         row("reader: idle, % of a core", "", (reader.cpu_seconds() - before) * 10)
         row("reader: peak memory, MB", "", peak_mb(reader.process))
+    journals[:] = [fill(1000, visited=False), fill(1_000_000, visited=False)]
+    row("\none project that nobody visits, ms", "1,000", "1,000,000", "ratio")
+    for line in ("count", "bell", "list -n 20"):
+        both(line, 10, lambda journal, line=line: timed(run, [*journal, *line.split()]))
+    both("reader: opening", 10, lambda journal: in_reader(journal, b"", b""))
 
 
-# === Transcripts and pipes =======================================================================
+# === Hooks and pipes =============================================================================
 
 
-def write_transcript(path, size):
-    """Write turns of a reply with an intent, and tool results of up to 8 KB."""
+def write_transcript(agent, path, size):
+    """Write replies, one in twenty with an intent, and tool results of up to 8 KB."""
     chance = random.Random(size)
     with path.open("w") as file:
         while file.tell() < size:
             text = "intent: Fix the parser (Parser)" if chance.random() < 0.05 else WORDS
-            message = {"role": "assistant", "content": [{"type": "text", "text": text}]}
-            reply = {
-                "type": "assistant",
-                "uuid": f"{size}-{file.tell()}",
-                "timestamp": "2100-01-01T00:00:00.000Z",
-            }
             result = {"type": "user", "message": {"content": WORDS * chance.randrange(100)}}
-            print(
-                json.dumps({**reply, "message": message}), json.dumps(result), sep="\n", file=file
-            )
-        file.write('{"type": "assistant", "message": {"content": [{"id": "toolu_1"}]}}\n')
+            for item in (record(agent, text, f"{size}-{file.tell()}"), result):
+                print(json.dumps(item), file=file)
 
 
-def intents():
-    hook = registered()[1]
-    hook[-1] = "exec " + hook[-1]  # So that the process whose memory is read is the hook.
-    payload, count = Path("payload.json"), [*PLAIN, "count"]
+def time_hooks(agent, size):
+    """Time the command that `setup` registers, beside a Python that only imports."""
+    home, path = progress.find_home(None), Path(f"{agent.name}-{size}.jsonl").resolve()
+    line = shlex.join([launcher(), *progress.hook_arguments(agent.name, home)])
+    hook, more = ["/bin/sh", "-c", f"{line} 2>/dev/null || true"], {"session_id": str(size)}
+    if agent.name in TOOL_NAMES:
+        write_transcript(agent.name, path, size)
+        more["transcript_path"] = str(path)
 
-    def forget():
-        with contextlib.closing(
-            sqlite3.connect(Path.home() / ".config/progress/progress.sqlite3")
-        ) as db:
-            db.executescript("DELETE FROM bookmarks; DELETE FROM filed")
+    def event(moment, **fields):
+        name = next(e.name for e in agent.events if e.moment is moment and (fields or not e.when))
+        source = payload(name, **more, **fields)
+        return lambda: timed(run, hook, source)
 
-    def event(name, **more):
-        usual = {"session_id": "s", "transcript_path": os.path.abspath("transcript"), "cwd": "."}
-        payload.write_text(json.dumps({**usual, "hook_event_name": name, **more}))
+    def with_intent():
+        said = record(agent.name, "intent: Test the parser (Parser)", str(time.time_ns()))
+        with path.open("a") as file:
+            print(json.dumps(said), file=file)
+        return timed(
+            run,
+            hook,
+            payload(tool_name, **more, records=[] if agent.name in TOOL_NAMES else [said]),
+        )
 
-    for size, name in ((100_000, "100 KB"), (100_000_000, "100 MB")):
-        write_transcript(Path("transcript"), size)
-        row(f"\nClaude hook, {name} transcript", "ms", "times count")
-        event("Stop")
-        row("first pass", *compare(3, lambda: forget() or timed(run, hook, payload)))
-        row("first pass, MB", forget() or run_for_memory(hook, payload))
-        for kind, more in (
-            ("SessionStart", {}),
-            ("PreToolUse", {"tool_use_id": "toolu_1"}),
-            ("Stop", {}),
-        ):
-            event(kind, **more)
-            ms, count_ms = compare(20, lambda: timed(run, hook, payload), lambda: timed(run, count))
-            row(f"{kind}, nothing new", ms, ms / count_ms)
+    moment = progress.Moment
+    tool_name = next(e.name for e in agent.events if e.moment is moment.TOOL and not e.when)
+    first_pass = event(moment.PROMPT)()
+    report = event(moment.REPORT, tool_name=TOOL_NAMES.get(agent.name), tool_input=REPORT)
+    bare = [*PLAIN[:3], "-c", "import json, sqlite3"]
+    trials = (event(moment.PROMPT), with_intent, event(moment.TOOL), report, event(moment.STOP))
+    *times, floor = compare(15, *trials, lambda: timed(run, bare))
+    row(f"{agent.name}, {size:,} bytes", first_pass, *times, floor)
+
+
+def hooks():
+    row(
+        "\nhooks, ms", "first pass", "prompt", "new intent", "tool", "report", "stop", "bare Python"
+    )
+    for agent in progress.AGENTS.values():
+        for size in (100_000, 100_000_000) if agent.name in TOOL_NAMES else (0,):
+            time_hooks(agent, size)
+            Path(f"{agent.name}-{size}.jsonl").unlink()
+
+
+def pipes():
     row("\nwatch and setup", "ms", "MB")
     for label, line in (
         ("watch, 100 MB of lines", f"{WORDS}\n" * 999 + "intent: Go on\n"),
@@ -312,24 +347,38 @@ def intents():
         ("watch, one line of 100 MB", WORDS),
     ):
         Path("stream").write_bytes(line.encode() * (100_000_000 // len(line.encode())))
-        command = [*PLAIN, "watch"]
+        command = [launcher(), "watch"]
         row(
             label,
             *compare(3, lambda c=command: timed(run, c, "stream")),
             run_for_memory(command, "stream"),
         )
-    setup = [*PLAIN, "setup", "claude", "codex", "gemini", "opencode"]
-    for label, projects in (
-        ("setup, four agents", 0),
-        ("setup, with 5 MB of Claude's state", 40_000),
-    ):
-        state = {"projects": {f"/projects/{n}": {"history": [WORDS]} for n in range(projects)}}
-        (Path.home() / ".claude.json").write_text(json.dumps(state))
-        row(label, *compare(3, lambda: run([*setup, "--remove"]) or timed(run, setup)))
+    setup = [*PLAIN, "setup", *AGENTS]
+    row("setup, eight agents", *compare(3, lambda: run([*setup, "--remove"]) or timed(run, setup)))
+
+
+# === A real agent's turn =========================================================================
+
+
+def time_turn(machine, agent):
+    """Return the time from the model's first request to its last, in a turn of 20 tool calls."""
+    script = [{"shell": f"echo {number}"} for number in range(20)] + [{"say": "Finished."}]
+    script[0]["say"] = "intent: Count to twenty (Counting)"
+    times = [json.loads(request)["time"] for request in machine.turn(agent, script)[1]]
+    return (times[20] - times[0]) * 1000
+
+
+def turns():
+    row("\n20 tool calls, ms", "without", "with Progress", "added")
+    bare, wired = Machine("bare"), Machine("wired")
+    wired.setup()
+    for agent in AGENTS:
+        times = compare(5, *(lambda m=m, agent=agent: time_turn(m, agent) for m in (bare, wired)))
+        row(agent, *times, times[1] - times[0])
 
 
 def main():
-    parts = {part.__name__: part for part in (peers, scale, intents)}
+    parts = {part.__name__: part for part in (peers, scale, hooks, pipes, turns)}
     chosen = [parts[name] for name in sys.argv[1:] or parts]
     if peers in chosen:
         install_peers()
@@ -339,6 +388,7 @@ def main():
         os.environ.update(HOME=scratch, PATH=path, LANG="C.UTF-8", TERM="xterm")
         run(["git", "init", "-q", f"{scratch}/project"])
         os.chdir(f"{scratch}/project")
+        run([*PLAIN, "setup", "claude"])
         print(f"Python {sys.version.split()[0]}, SQLite {sqlite3.sqlite_version}")
         for part in chosen:
             part()
