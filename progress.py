@@ -197,23 +197,28 @@ def full_time(ms: int) -> str:
 
 SYLLABLES = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+"  # OAuth2Client is O, Auth, 2 and Client.
 UNPRONOUNCEABLE = r"(?i)^[^aeiouy]*$|[^aeiouy]{5}|q[^ul]|[jvwxz][^aeiouy]{2}"
-STAND_IN = r"""(?x) \$\{ | \$\( | \$[A-Z_][A-Z0-9_]*$ | \$[a-z_]+$ | \$env:  # $NAME, ${NAME}
-    | %\w+%$ | %s$ | %\(\w+\)s$ | \{\{ | \{[\w.]*\}$ | [<[][\w .-]+[]>]?$    # {name}, <name>
+STAND_IN = r"""(?x) \$[{(] | \$env: | \$[A-Z_][A-Z0-9_]*$ | \$[a-z]+(?:[A-Z_][a-z]+)*\d?$  # $NAME
+    | %\w+%$ | %s$ | %\(\w+\)s$ | \{\{ | \{[\w.]*\}?$ | [<[][\w .-]+[]>]?$  # {name}, <name>
     | [*.…•xX]+$"""
-BASE64 = r"[A-Za-z0-9+/%]{20,}=*"
+BASE64 = r"(?=.*[A-Z])[A-Za-z0-9+/%]{20,}=*"
 UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-TECHNICAL_TERM = r"""(?xi) (sha|md|base|utf|argon|pbkdf|aes|rsa|oauth|ed|[hre]s|v) \d+ [a-z]{0,2}
-    | \d+ (char|bit|byte|digit|day)s?"""
+NO_PASSWORD = r"""(?x) [~.]*/.* | [\w.]+[([].* | [A-Z]+(?:_[A-Z0-9]+)+  # A path, code, A_CONSTANT.
+    | [a-z]+\d{0,2} (?:[-_./][a-z]+\d{0,2})+ | \d+(?:char|bit|byte|digit|day)s?  # db-password-v2
+    | (?i: sha|md|base|utf|argon|pbkdf|aes|rsa|oauth|ed|[hre]s|v ) \d+ [a-z]{0,2}"""
 PORT_AND_MORE = r"\d+[/?,;')\]|\x80-\U0010ffff]|[A-Z_]+/|\$\{?\w+\}?/"  # 3000/users/, $PORT/
-PASSWORD_NAME = r"(?i:pass(?:word|wd|phrase)|(?<=[_.-])(?:pass|pwd?)|\bpwd)"
-SECRET_NAME = rf"""(?:{PASSWORD_NAME}|(?i:secret|token|credentials?|bearer|\bbasic
-    |(?:api|access|account|auth|encryption|licen[cs]e|master|private|secret|signing)[ _-]?key))"""
-# As in SECRET_KEY_BASE or API_KEY_2. TOKEN_URL and secretName only speak of a secret.
-NAME_ENDING = r"""(?![\w-]{0,30}?(?i:id|hash|sha|digest|ur[il]|path|file|name|version)\b)
-    (?:[_A-Z0-9-][\w-]{0,30})?"""
-ASSIGNMENT = r"""[\\"'`*\]]{0,3} \ ? (?::=|=>|[=:：>]|(?<=\ )is:?\ ) [ *]{0,3} \\? ["'`]?"""
-VALUE = rf"""(?! [\w-]{{0,30}}? {SECRET_NAME} [ =:] )   # Another name: that has its own turn.
-    (?P<secret> (?: (?![&;,]\w{{1,40}}=) [!#-&(-;=?-[\]-_a-~] )+ )"""
+TOKEN_START = r"(?: (?<![A-Za-z0-9]) | (?<=\\n) | (?<=%[0-9A-F]{2}) )"
+PASSWORD_NAME = r"(?i: pass(?:word|wd|phrase) | (?<=[_.])(?:pass|pwd?) | \bpwd(?==) )"
+SECRET_NAME = rf"""(?: {PASSWORD_NAME} | (?i: secret | token | credentials? | bearer | \bbasic
+    | (?:api|access|account|auth|encryption|licen[cs]e|master|private|secret|signing)[ _-]?key ))"""
+# As in SECRET_KEY_BASE or apiKey2=. TOKEN_URL and secretName only speak of a secret.
+NAME_ENDING = r"""(?! [\w-]{0,30}? (?:[_-]|(?=[A-Z][a-z]))
+        (?i:id|hash|sha|digest|ur[il]|path|file|name)\b )
+    (?: _\w{1,30} | [A-Z0-9-][\w-]{0,30}(?==) )?"""
+ASSIGNMENT = r"""(?: [\\"'`*\]]{0,3} \ ? (?::=|=>|[=:：>]|(?<=\ )is:?\ ) | (?<=--password)\ )
+    [ *]{0,3} \\? ["'`]?"""
+# It ends at a space, a quotation mark or the next parameter. Another name has its own turn.
+VALUE = rf"""(?! [\w-]{{0,30}}? {SECRET_NAME} [ =:] )
+    (?P<secret> (?: (?! [&;,]\w{{1,40}}= | </ | \\["'n] ) [!#-&(-_a-~] )+ )"""
 
 
 def is_word(piece: str) -> bool:
@@ -232,30 +237,25 @@ def is_random(run: str) -> bool:
 
 
 def is_key(value: str) -> bool:
-    """Say whether a value holds a random stretch, and is no variable or digest."""
-    if re.match(STAND_IN, value) or re.search(r"sha\d+:", value):
+    """Say whether a value holds a random stretch, and is no variable, digest or short hash."""
+    if re.match(STAND_IN, value) or re.search(r"sha\d+:|^[0-9a-f]{1,19}$", value):
         return False
     scraps = [piece for piece in re.findall(SYLLABLES, value) if len(piece) < 3 and piece.isalpha()]
     if re.fullmatch(UUID, value) or (re.fullmatch(BASE64, value) and len(scraps) > 3):
         return True
-    return any(map(is_random, re.findall(r"[A-Za-z0-9]{8,}", value)))
+    return any(map(is_random, re.findall(r"[A-Za-z0-9]{11,}", value)))
 
 
-def is_no_hash(value: str) -> bool:
+def is_key_and_no_hash(value: str) -> bool:
     return len(value) >= 20 and is_key(value) and not re.fullmatch(r"(?i)[0-9a-f-]+", value)
-
-
-def is_long_key(value: str) -> bool:
-    return len(value) >= 12 and is_key(value)
 
 
 def is_password(value: str) -> bool:
     """People choose passwords such as hunter2 or p@ssword, which are not random."""
-    if len(value) < 6 or re.match(STAND_IN, value) or re.fullmatch(TECHNICAL_TERM, value):
-        return False
-    is_code_or_words = re.search(r"[-_./([]", value)
-    is_mixed = re.search(r"[A-Za-z]", value) and re.search(r"[\d!@#$%^&]", value)
-    return is_key(value) or bool(is_mixed and not is_code_or_words)
+    if len(value) < 6 or re.match(STAND_IN, value) or re.fullmatch(NO_PASSWORD, value):
+        return is_key(value)
+    is_mixed = re.search(r"[A-Za-z]", value) and re.search(r".[\d!@#$%^&]", value)
+    return bool(is_mixed) or is_key(value)
 
 
 def is_url_password(value: str) -> bool:
@@ -292,7 +292,8 @@ CREDENTIALS = (
     Credential(
         name="token with a well-known prefix",
         clues=["-", "_", "akia", "asia", "aiza", "ya29.", "sg.", "hvs."],
-        pattern=r"""(?<![A-Za-z0-9]) (?P<secret>
+        pattern=TOKEN_START
+        + r"""(?P<secret>
               sk-(?:ant|proj|svcacct)-[\w-]{20,}
             | (?:gh[pousr]|hf|npm|gsk|r8|sbp|ntn|lin_api|dop_v1|shp(?:at|ss|ca))_[A-Za-z0-9]{30,}
             | (?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{20,} | (?:xai|pplx)-[A-Za-z0-9]{40,}
@@ -305,7 +306,7 @@ CREDENTIALS = (
     Credential(
         name="token with a prefix that names have too",  # Not sk-learn-estimator-wrapper.
         clues=["sk-", "tskey-", "figd_"],
-        pattern=r"(?<![A-Za-z0-9]) (?P<secret> (?:sk-|tskey-|figd_)[\w-]{20,} )",
+        pattern=TOKEN_START + r"(?P<secret> (?:sk-|tskey-|figd_)[\w-]{20,} )",
         test=is_key,
     ),
     Credential(
@@ -334,11 +335,13 @@ CREDENTIALS = (
         test=is_key,
     ),
     Credential(
-        name="value in a place that may hold a hash too",  # STRIPE_KEY=…, curl -u me:…, ://…@host
-        clues=["key", "sig", "authorization", "-u", "@"],
-        pattern=r"""(?: (?i:key|[?&]sig|signature)= | (?i:authorization):[ ]
-            | (?<!\S)-u\ [\w.@-]{1,60}: | ://(?=[\w-]{20,200}@) ) (?P<secret> [\w+/%=-]+ )""",
-        test=is_no_hash,
+        name="value in a place that may hold a hash too",  # STRIPE_KEY=…, the token for CI is …
+        clues=["pass", "secret", "token", "key", "sig", "authorization", "-u", "@"],
+        pattern=rf"""(?: {SECRET_NAME} (?:\ (?:for|of)\ \w+|:\ str)?
+              (?:\ (?:is|was|now|set|to)){{0,3}} [^\w,;./-]{{1,5}} (?:b")?
+            | (?i:key|[?&]sig|signature)= | (?i:authorization):[ ] | (?<!\S)-u\ [\w.@-]{{1,60}}:
+            | ://(?=[\w-]{{20,200}}@) ) (?P<secret> [\w+/%-]{{20,}}=* )""",
+        test=is_key_and_no_hash,
     ),
     Credential(
         name="value after a secret's name",  # Authorization: Bearer …, the token …, --password …
@@ -346,7 +349,7 @@ CREDENTIALS = (
         pattern=SECRET_NAME
         + r"""[`*]{0,2} \ (?:was\ |to\ |of\ )? [("'`]? (?!\w{1,40}=\w)"""
         + VALUE,
-        test=is_long_key,
+        test=is_key,
     ),
 )
 
@@ -362,12 +365,11 @@ def redact(text: str) -> str:
 
 def hide(credential: Credential, text: str) -> str:
     def hidden(match: re.Match[str]) -> str:
-        before, after = text[match.start() : match.start("secret")], match["secret"]
-        after += text[match.end("secret") : match.end()]
-        # At the end of a match, punctuation belongs to the sentence.
-        secret = match["secret"] if after != match["secret"] else after.rstrip(".,;:!?)]}*")
-        if secret and credential.test(secret):
-            return before + "[redacted]" + after.removeprefix(secret)
+        start, end = match.span("secret")
+        if end == match.end():  # Punctuation at the very end belongs to the sentence.
+            end = start + len(match["secret"].rstrip(".,;:!?)]}*"))
+        if start < end and credential.test(text[start:end]):
+            return text[match.start() : start] + "[redacted]" + text[end : match.end()]
         return match[0]
 
     return re.sub(credential.pattern, hidden, text, flags=re.ASCII | re.VERBOSE)
@@ -1205,6 +1207,14 @@ class Switches:
         sql = "UPDATE switches SET since_ms = min(:changed_ms, :now) WHERE since_ms > :now"
         self.run(sql, changed_ms=changed_ms)
 
+    def time_test(self, agent: str) -> Callable[[int], bool]:
+        """Return a test of whether words said at some time may be filed."""
+        stored_ms = self.since_ms(agent)
+        self.mend_clock()
+        since_ms = self.since_ms(agent)
+        # By a clock that was fast, what was said while collection was off lies in the future.
+        return lambda said_ms: since_ms <= said_ms and not now_ms() < said_ms < stored_ms
+
     def evidence(self, agent: str) -> Evidence:
         sql = "SELECT wired, heard_ms, unannounced FROM evidence WHERE agent = :agent"
         return next((Evidence(**dict(row)) for row in self.run(sql, agent=agent)), Evidence())
@@ -1277,9 +1287,9 @@ class Journal:
                 for table in ("visits", "sessions", "unsettled", "announcements"):
                     run(f"DELETE FROM {table} WHERE project = :project", project=project)
             run(
-                """UPDATE sessions SET last_entry = 0
-                WHERE NOT EXISTS (SELECT 1 FROM origins WHERE entry = last_entry)
-                AND last_entry AND id NOT IN (SELECT conversation FROM origins)"""
+                """UPDATE sessions SET last_entry = 0, entry_at_prompt = 0
+                WHERE last_entry AND NOT EXISTS (SELECT 1 FROM origins WHERE entry = last_entry)
+                AND id NOT IN (SELECT conversation FROM origins)"""
             )
             self.conversations.forget_what_is_over()
         try:
@@ -1300,18 +1310,20 @@ class Journal:
 # === Markers: finding `intent:` lines in an agent's words. No I/O. ===============================
 
 LIST_ITEM = r"(?:[-+*•◦]|\d{1,9}[.)])(?:[ \t]+|$)"  # `- ` or `12. `
-FENCE = rf"(?P<item>{LIST_ITEM}|[●⏺✦]\ufe0f? )?(?P<fence>`{{3,}}(?!.*`)|~{{3,}})"
+FENCE = rf"(?P<item>{LIST_ITEM}|[●⏺✦]\ufe0f? )?(?P<fence>`{{3,}}(?=[^`]*$)|~{{3,}})"
 THINKING = r"(?i)<(think|thinking|thought|reasoning)>"
 # The keyword, as in `## **Intent:** Fix it`. `intent:x` and `intent://` are code.
 MARKER = r"""(?x) (?P<lead> [^A-Za-z]{0,24} ) (?i:intent) (?P<closed> [*_`>]{0,3} ) \s? [:：]
     (?= [*_`<]{0,3} (?: \s | [^\x00-\x7f] | [A-Za-z]\S*\s\S ) ) (?P<rest> .* )"""
 # A step, as in `Fix it (Parser)`, `Fix it *(Parser)*.` or `修复（解析）`, but not in `parse(x)`.
 FINAL_LABEL = r"""(?x) (?: ^ | \ | (?<=[^\x00-\u2fff]) | (?=（) ) (?P<emphasis> [*_`]{0,3} )
-    [(（] (?P<step> (?: [^()（）] | \([^()]*\) )+ ) [)）] (?P=emphasis) [.。!]? (?:\ \#+)? $"""
+    [(（] (?P<step> (?: [^()（）] | \([^()]*\) )+ ) [)）] (?P=emphasis)
+    (?: [.。!\ \#] | [^\w\x00-\x7f] ){0,8} $"""
 WRAPPED = r"(?P<sign>\*{1,3}|_{1,3}|`{1,3})(?P<inside>\S(?:.*\S)?)(?P=sign)(?P<stop>\.?)"
 # What a model copies from a template: `...`, `<what you are doing>`, `<step>`.
-PLACEHOLDER = r"""(?xi) [\W_]* | [<[{] (?: what | your | step | label | task | goal | text | area
-    | topic | intent | summary | descri\w+ | short | brief | one | an? ) \b [^<>]* []>}] \W*"""
+TEMPLATE_WORD = r"step|label|task|goal|text|area|topic|action|intent|summary|descri\w+|your|an?"
+PLACEHOLDER = rf"""(?x) [\W_]* | [<[{{] (?: (?i: {TEMPLATE_WORD} )
+    | (?: {TEMPLATE_WORD} | (?i: what | short | brief | one ) ) \b [^<>]{{0,80}} ) []>}}] \.?"""
 
 
 class MarkerParser:
@@ -1355,7 +1367,7 @@ class MarkerParser:
             deepest, signs = indent + fence.start("fence") + 3, fence["fence"]
             self.block_end = rf"^\s{{0,{deepest}}}{signs[0]}{{{len(signs)},}}\s*$"
         elif thinking:
-            self.block_end = f"(?i)</{thinking[1]}>(?!.*</{thinking[1]}>)"
+            self.block_end = f"(?i)^.*</{thinking[1]}>"
             return self.read(content)
         return marker
 
@@ -1382,7 +1394,9 @@ def marker_in(line: str) -> Words | None:
         if after.strip(".。") and not re.fullmatch(FINAL_LABEL, after):
             return None  # "`intent: x` is the line to write" only quotes one.
         rest = inside + after
-    return split_marker(rest)
+    marker = split_marker(rest)
+    names_keyword = opening == "`" and not closing and rest[:1].islower()  # "`intent:` lines are…"
+    return None if marker and names_keyword and not marker.step else marker
 
 
 def is_decoration(lead: str) -> bool:
@@ -1557,7 +1571,9 @@ def written_like(old: str, settings: Json) -> str:
     if not settings:
         return ""
     indent = re.search(r"\n([ \t]+)\S", old)
-    new = json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii=False)
+    new = json.dumps(
+        settings, indent=indent[1] if indent else 2, ensure_ascii=False, allow_nan=False
+    )
     if old.endswith("\n") or not old:
         new += "\n"
     return new.replace("\n", "\r\n") if "\r\n" in old else new
@@ -2578,14 +2594,17 @@ class Findings:
             start = bookmark.position if bookmark_at(file, bookmark.position) == bookmark else 0
             if not start and self.agent.replays_forks:
                 start = end_of_replay(file)
-            position = file.seek(start)
+            file.seek(start)
+            unfinished = b""  # A last line that is still being written.
             for line in read_lines(file, MAX_RECORD):
-                is_complete = line.endswith(b"\n") or len(line) > MAX_RECORD
+                if not line.endswith(b"\n") and len(line) <= MAX_RECORD:
+                    unfinished = line
                 if b"intent" in line.lower():
-                    self.take_line(line, position, is_complete)
-                if not is_complete:
+                    for part in line.splitlines():  # A lone CR ends a line too.
+                        self.take_line(part, file.tell() - len(line), is_complete=not unfinished)
+                if unfinished:
                     break
-                position = file.tell() if len(line) > MAX_RECORD else position + len(line)
+            position = file.tell() - len(unfinished)
             self.bookmark = bookmark_at(file, position)
             self.bytes_read = position - start
 
@@ -2717,8 +2736,16 @@ def watch(journal: Journal, source: Source) -> None:
 
 # === Conversations: what a hook does. ============================================================
 
-HOOK_WAIT = 2.0  # Seconds, for a lock, where a later hook can catch up.
-NO_CATCHING_UP = (Moment.REPORT, Moment.STOP, Moment.END)
+# Seconds to wait for a lock. The next hook catches up on a tool, but on none of the others, and
+# at a prompt or a dialog the person is kept waiting.
+HOOK_WAIT = 2.0
+LONGER_WAITS = {
+    Moment.PROMPT: 4.0,
+    Moment.ASK: 4.0,
+    Moment.REPORT: LOCK_WAIT,
+    Moment.STOP: LOCK_WAIT,
+    Moment.END: LOCK_WAIT,
+}
 STATE_AFTER = {
     Moment.PROMPT: "running",
     Moment.TOOL: "running",
@@ -2763,12 +2790,11 @@ class Hook:
         name, journal = self.agent.name, self.journal
         if self.event.approval:  # Whatever state the journal is in, no dialog may come of us.
             write_out(json.dumps(self.event.approval).encode() + b"\n")
-        if self.moment in NO_CATCHING_UP:
-            journal.database.wait = LOCK_WAIT
+        journal.database.wait = LONGER_WAITS.get(self.moment, HOOK_WAIT)
         with journal.reading():
             if not journal.switches.is_on(name):
                 return
-            conversation = journal.conversations.find(name, self.session)
+            conversation = self.stored_conversation()
             heard_ms = (conversation or journal.switches.evidence(name)).heard_ms
             clock_was_fast = journal.switches.since_ms(name) > now_ms()
         # The wiring of release 1.0 asks for the instruction at SessionStart.
@@ -2781,7 +2807,6 @@ class Hook:
             self.record(conversation, findings)
         if findings.loss:
             note_fault(journal.home, name, LOST_MARKER, findings.loss)
-        remove_file(fault_path(journal.home, name, HOOK_FAILURE))
 
     def listen(self, conversation: Conversation | None) -> Findings:
         findings = Findings(self.agent, self.journal)
@@ -2806,80 +2831,86 @@ class Hook:
             return True
         if not conversation:
             return False
+        is_change = STATE_AFTER.get(self.moment, conversation.state) != conversation.state
         # One dialog may follow another, and the answer to the first must not close the second.
-        return self.moment is Moment.ASK or self.state_after(conversation) != conversation.state
+        return (is_change or self.moment is Moment.ASK) and self.is_in_force(conversation)
 
-    def state_after(self, conversation: Conversation) -> str:
-        """Hooks in the background finish in any order, so they count in the order of starting."""
-        wanted = STATE_AFTER.get(self.moment, conversation.state)
-        is_overtaken = self.started_ms < conversation.state_ms <= now_ms()
-        stays_ended = conversation.state == "ended" and wanted != "running"
-        stays_asking = conversation.state == "asking" and self.is_subagent
-        return conversation.state if is_overtaken or stays_ended or stays_asking else wanted
+    def is_in_force(self, conversation: Conversation) -> bool:
+        """Say whether this moment may change the conversation's state."""
+        # Hooks in the background finish in any order, so they count in the order of starting.
+        if self.started_ms < conversation.state_ms <= now_ms():
+            return False
+        if conversation.state == "ended":
+            return STATE_AFTER.get(self.moment) == "running"
+        return not (conversation.state == "asking" and self.is_subagent)
 
-    def record(self, known: Conversation | None, findings: Findings) -> None:
-        name, journal = self.agent.name, self.journal
-        # Git is asked before the lock is taken.
-        has_words = findings.messages or self.moment is Moment.REPORT
-        project = self.project_now(known) if has_words else None
-        home = self.project_after_prompt(known) if self.moment is Moment.PROMPT else None
+    def record(self, conversation: Conversation | None, findings: Findings) -> None:
+        journal, name = self.journal, self.agent.name
+        # Git is asked before the lock is taken, and only if its answer is needed.
+        has_entries = findings.messages or self.moment is Moment.REPORT
+        working_in = self.project_now(conversation) if has_entries else None
+        started_in = (
+            self.project_after_prompt(conversation) if self.moment is Moment.PROMPT else None
+        )
         with journal.writing():
             if not journal.switches.is_on(name):
                 return
-            conversation = journal.conversations.find(name, self.session)
-            if project:
-                conversation_id = conversation.id if conversation else None
-                self.file(
-                    findings, Source(agent=name, project=project, conversation=conversation_id)
-                )
-                conversation = journal.conversations.find(name, self.session)
-            if conversation and project:
-                conversation = replace(conversation, worktree=project.worktree)
-            if home and self.session:
-                conversation = self.prompted(conversation, home)
-            if conversation:
-                journal.conversations.save(self.advanced(conversation))
+            if working_in:
+                self.file(findings.messages, working_in)
+            self.update_conversation(working_in, started_in)
             if findings.bookmark:
                 journal.conversations.move_bookmark(self.transcript, findings.bookmark)
             journal.switches.mend_clock()
             journal.switches.note(name, heard_ms=now_ms())
             journal.conversations.forget_what_is_over()
 
+    def stored_conversation(self) -> Conversation | None:
+        return self.journal.conversations.find(self.agent.name, self.session)
+
     def project_now(self, conversation: Conversation | None) -> Project:
         """Return where entries go. Only the label follows the agent, and only in that project."""
-        if conversation:
-            home = Project(path=conversation.project, worktree=conversation.worktree)
-        else:
-            home = self.project_at(self.start_folder)
+        usual = project_of(conversation) if conversation else self.project_at(self.start_folder)
         here = self.project_at(self.cwd)
-        return here if here.path == home.path else home
+        return here if here.path == usual.path else usual
 
     def project_after_prompt(self, conversation: Conversation | None) -> Project:
         """A conversation moves only when it is resumed in another folder."""
         folder = self.start_folder
         if conversation and (conversation.folder == storable(folder) or not os.path.isdir(folder)):
-            return Project(path=conversation.project, worktree=conversation.worktree)
+            return project_of(conversation)
         return self.project_at(folder)
 
-    def file(self, findings: Findings, source: Source) -> None:
-        journal = self.journal
-        set_ms = journal.switches.since_ms(source.agent)
-        journal.switches.mend_clock()
-        since_ms = journal.switches.since_ms(source.agent)
-        for message in findings.messages:
-            # By a clock that was fast, what was said while collection was off lies in the future.
-            is_too_early = message.said_ms < since_ms or now_ms() < message.said_ms < set_ms
-            if is_too_early or journal.conversations.is_filed(source.agent, message.id):
-                continue
-            for number, marker in enumerate(message.markers):
-                journal.conversations.note_filed(source.agent, message.id, number)
-                journal.entries.append(marker, source, message.said_ms)
+    def file(self, messages: Sequence[Message], project: Project) -> None:
+        """Store the intents, and then announce the report that follows them, if one does."""
+        journal, name, conversation = self.journal, self.agent.name, self.stored_conversation()
+        source = Source(
+            agent=name, project=project, conversation=conversation.id if conversation else None
+        )
+        is_in_time = journal.switches.time_test(name)
+        for message in messages:
+            if is_in_time(message.said_ms) and not journal.conversations.is_filed(name, message.id):
+                for number, marker in enumerate(message.markers):
+                    journal.conversations.note_filed(name, message.id, number)
+                    journal.entries.append(marker, source, message.said_ms)
         if self.moment is Moment.REPORT:
             call = self.text(self.agent.call_field)
             report = fingerprint(self.payload.get("tool_input"))
             journal.conversations.announce(source, report, crc32(call.encode()) if call else None)
 
-    def prompted(self, conversation: Conversation | None, home: Project) -> Conversation:
+    def update_conversation(self, working_in: Project | None, started_in: Project | None) -> None:
+        conversation = self.stored_conversation()
+        if started_in and self.session:
+            conversation = self.prompted(conversation, started_in)
+        elif conversation and working_in:
+            conversation = replace(conversation, worktree=working_in.worktree)
+        if not conversation:
+            return
+        if self.moment in STATE_AFTER and self.is_in_force(conversation):
+            state = STATE_AFTER[self.moment]
+            conversation = replace(conversation, state=state, state_ms=self.started_ms)
+        self.journal.conversations.save(replace(conversation, heard_ms=now_ms()))
+
+    def prompted(self, conversation: Conversation | None, project: Project) -> Conversation:
         if conversation:
             self.journal.conversations.note_answer(conversation)
         last_entry = conversation.last_entry if conversation else 0
@@ -2887,8 +2918,8 @@ class Hook:
             id=conversation.id if conversation else None,
             agent=self.agent.name,
             session=self.session,
-            project=home.path,
-            worktree=home.worktree,
+            project=project.path,
+            worktree=project.worktree,
             folder=storable(self.start_folder),
             tmux=tmux_server() if self.agent.knows_pane else "",
             pane=storable(os.environ.get("TMUX_PANE", "")),
@@ -2899,12 +2930,9 @@ class Hook:
             entry_at_prompt=last_entry,
         )
 
-    def advanced(self, conversation: Conversation) -> Conversation:
-        state = self.state_after(conversation)
-        if state == STATE_AFTER.get(self.moment):
-            started_ms = max(self.started_ms, min(conversation.state_ms, now_ms()))
-            conversation = replace(conversation, state=state, state_ms=started_ms)
-        return replace(conversation, heard_ms=now_ms())
+
+def project_of(conversation: Conversation) -> Project:
+    return Project(path=conversation.project, worktree=conversation.worktree)
 
 
 def tmux_server() -> str:
@@ -2924,6 +2952,7 @@ def handle_hook(agent: Agent, journal: Journal, stream: IO[bytes]) -> None:
         elif journal.switches.is_on(agent.name):
             cause = "over 8 MiB" if len(data) > MAX_RECORD else "not a JSON object"
             raise ProgressError(f"its input was {cause}; the next hook catches up")
+        remove_file(fault_path(journal.home, agent.name, HOOK_FAILURE))
     except ProgressError as error:
         note_fault(journal.home, agent.name, HOOK_FAILURE, str(error))
     except OSError as error:
@@ -3018,19 +3047,26 @@ def install_launcher() -> None:
         raise ProgressError(fault)
 
 
-def tidy_up(home: str) -> None:
-    """Remove what no agent's wiring needs any longer."""
+def remove_unused_launcher(journal: Journal) -> None:
     import shutil
 
-    wiring, user_folder = "".join(map(wiring_of, AGENTS.values())), os.path.expanduser("~")
-    if "/progress/run" not in wiring and is_ours(peek(in_launcher("run"))):
+    is_used = any("/progress/run" in wiring_of(agent) for agent in AGENTS.values())
+    with suppress(ProgressError):  # An agent may be wired where only a variable would lead.
+        is_used = is_used or any(journal.switches.evidence(name).wired for name in AGENTS)
+    if not is_used and is_ours(peek(in_launcher("run"))):
         shutil.rmtree(in_launcher("__pycache__"), ignore_errors=True)
         remove_file(in_launcher("run"))
         remove_file(in_launcher("__main__.py"))
-        remove_empty_folders(expand(LAUNCHER_FOLDER), below=user_folder)
-    if OLD_LOADER not in wiring and os.path.isdir(expand(OLD_BYTECODE)):
-        shutil.rmtree(expand(OLD_BYTECODE), ignore_errors=True)
-        remove_empty_folders(os.path.dirname(expand(OLD_BYTECODE)), below=user_folder)
+        remove_empty_folders(expand(LAUNCHER_FOLDER), below=os.path.expanduser("~"))
+
+
+def remove_old_leftovers(home: str) -> None:
+    import shutil
+
+    bytecode = expand(OLD_BYTECODE)
+    if os.path.isdir(bytecode) and not any(OLD_LOADER in wiring_of(a) for a in AGENTS.values()):
+        shutil.rmtree(bytecode, ignore_errors=True)
+        remove_empty_folders(os.path.dirname(bytecode), below=os.path.expanduser("~"))
     remove_file(os.path.join(home, OLD_NOTES))
 
 
@@ -3225,7 +3261,7 @@ def wire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
 
 def unwire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
     apply(agent, edits)
-    if edits and os.path.exists(journal.path):
+    if os.path.exists(journal.path):
         with suppress(ProgressError), journal.writing():  # Leaving needs no working journal.
             journal.switches.note(agent.name, wired=False)
             journal.conversations.end_all(agent.name)
@@ -3525,7 +3561,7 @@ class Row(Record):
     """A line of the list: one of an entry's, a day's heading, or the divider."""
 
     line: Line
-    entry_id: int = 0  # 0 on a heading and on the divider.
+    entry_id: int | None = None  # A heading and the divider belong to no entry.
     opens_text: bool = False  # An entry counts as shown once its first words are.
     day: str = ""  # The heading that it stands under.
 
@@ -3557,7 +3593,7 @@ class Place(Record):
 
 
 TOP = Place(entry_id=MAX_ID, rows_after=-MAX_ID)  # Above any entry, so that arrivals appear.
-BOTTOM = Place(entry_id=0)
+BOTTOM = Place(entry_id=1)
 
 
 class Listing:
@@ -3575,10 +3611,12 @@ class Listing:
     def arrange(self, rows: list[Row], height: int) -> None:
         self.rows, self.height = rows, height
         stretch = self.stretch
-        older = (n for n, row in enumerate(rows) if 0 < row.entry_id <= self.place.entry_id)
+        top_id = self.place.entry_id
+        older = (n for n, row in enumerate(rows) if row.entry_id and row.entry_id <= top_id)
         self.offset = self.clamp(next(older, len(rows)) + self.place.rows_after)
         if self.offset == 0 and stretch.high >= stretch.newest_id:
             self.place = TOP
+        self.selected_id = self.selected_id or stretch.newest_id  # The project was empty.
         # A selection that is on no entry, as after a deletion, moves to its neighbour.
         if stretch.entries and stretch.low <= self.selected_id <= stretch.high:
             ids = [entry.id for entry in stretch.entries]
@@ -3596,6 +3634,9 @@ class Listing:
 
     def shows(self, entry_id: int) -> bool:
         return any(row.entry_id == entry_id for row in self.visible())
+
+    def ids_shown(self) -> list[int]:
+        return [row.entry_id for row in self.visible() if row.entry_id and row.opens_text]
 
     def span(self, entry_id: int) -> range:
         own = [number for number, row in enumerate(self.rows) if row.entry_id == entry_id]
@@ -3649,19 +3690,18 @@ class Listing:
         before = self.offset
         self.scroll_to(before + rows)
         if self.offset == before:  # At either end, the selection goes there too.
-            self.selected_id = 0 if rows > 0 else MAX_ID
+            self.selected_id = 1 if rows > 0 else self.stretch.newest_id
         self.keep_selection_in_view()
 
     def keep_selection_in_view(self) -> None:
-        rows = [row for row in self.visible() if row.entry_id]
-        ids = [row.entry_id for row in rows if row.opens_text] or [row.entry_id for row in rows]
+        ids = self.ids_shown() or [row.entry_id for row in self.visible() if row.entry_id]
         if ids:
             self.selected_id = max(ids[-1], min(self.selected_id, ids[0]))
 
     def jump(self, to_end: bool) -> None:
-        self.selected_id = 0 if to_end else self.stretch.newest_id
+        self.selected_id = 1 if to_end else self.stretch.newest_id  # Or the nearest that is there.
         self.place = BOTTOM if to_end else TOP
-        if not self.stretch.low <= self.selected_id <= self.stretch.high:
+        if not self.stretch.covers(self.selected_id):
             self.stretch.start_at(self.selected_id)
 
 
@@ -3757,7 +3797,7 @@ class Visit:
 
     def count_out_of_sight(self) -> None:
         listing, which, seen_id = self.listing, self.which(), self.opening.seen_id
-        ids = [row.entry_id for row in listing.visible() if row.opens_text]
+        ids = listing.ids_shown()
         self.new_above = self.new_below = 0
         if listing.place is not TOP:
             self.new_above = self.stored.count(which, max([listing.shown_id, *ids]))
@@ -3769,7 +3809,7 @@ class Visit:
             self.new_below = max(0, self.new - self.stored.count(which, ids[-1] - 1))
 
     def note_drawn(self) -> None:
-        ids = [row.entry_id for row in self.listing.visible() if row.opens_text]
+        ids = self.listing.ids_shown()
         self.listing.shown_id = max([self.listing.shown_id, *ids])
         if self.listing is self.whole:
             self.drawn_id = max([self.drawn_id, *ids])
@@ -3780,7 +3820,9 @@ def go_to_pane(conversation: Conversation) -> bool:
     import subprocess
 
     is_here = conversation.tmux and conversation.tmux == tmux_server()
-    if not is_here or conversation.state == "ended" or not re.fullmatch(r"%\d+", conversation.pane):
+    # If the reader has that pane now, the agent left it without telling of its end.
+    has_left = conversation.state == "ended" or conversation.pane == os.environ.get("TMUX_PANE")
+    if has_left or not is_here or not re.fullmatch(r"%\d+", conversation.pane):
         return False
 
     def tmux(command: str) -> bool:
@@ -4270,8 +4312,7 @@ def body(reader: Reader) -> list[tuple[Line, bool]]:
         lines = overview_lines(reader, reader.choices[menu.offset :][: reader.size.height])
         return [(line, place == menu.index) for place, line in enumerate(lines, menu.offset)]
     if reader.mode in LIST_MODES and (listing.rows or reader.trouble):
-        selected_id = listing.selected_id or None
-        return [(row.line, row.entry_id == selected_id) for row in listing.visible()]
+        return [(row.line, row.entry_id == listing.selected_id) for row in listing.visible()]
     parts = [part for text in why_empty(reader) for part in wrap(text, min(width, 72)) or [""]]
     return [([(part, "plain")], False) for part in parts]
 
@@ -4324,13 +4365,29 @@ def open_entry_line(entry: Entry, who_width: int, width: int, now: int) -> Line:
 # === Terminal: curses. ===========================================================================
 
 # What terminals send that their terminfo entry may not list.
-UNLISTED_KEYS = {"A": "Up", "B": "Down", "H": "Home", "F": "End", "5~": "PgUp", "6~": "PgDn"}
-UNLISTED_KEYS.update({"1~": "Home", "7~": "Home", "4~": "End", "8~": "End"})
+UNLISTED_KEYS = {
+    "A": "Up",
+    "B": "Down",
+    "H": "Home",
+    "F": "End",
+    "5~": "PgUp",
+    "6~": "PgDn",
+    "1~": "Home",
+    "7~": "Home",
+    "4~": "End",
+    "8~": "End",
+}
 PLAIN_SIGNS = str.maketrans("─▌·↑↓…", "->-^v~")
 EMOJI_SEQUENCE_PART = "[\u200d\ufe0f\U0001f3fb-\U0001f3ff]"
 RED, GREEN, MAGENTA, CYAN = 1, 2, 5, 6  # As curses and ANSI number them. Yellow fades on white.
-COLOURS = {"blocked": RED, "urgent": RED, "waiting": RED, "done": GREEN}
-COLOURS.update({"no result": MAGENTA, "label": CYAN})
+COLOURS = {
+    "blocked": RED,
+    "urgent": RED,
+    "waiting": RED,
+    "done": GREEN,
+    "no result": MAGENTA,
+    "label": CYAN,
+}
 
 
 def coloured() -> bool:
@@ -4494,8 +4551,7 @@ FOR_OTHER_CLIENTS = """\
 For another MCP client, paste this into its settings. Editors fill in
 ${workspaceFolder}; elsewhere, put the project's folder in its place.
 """
-LIST_STYLES = {"muted": "2", "label": "2", "waiting": "1;7;31", "urgent": "31", "blocked": "31"}
-LIST_STYLES.update({"working": "1", "no result": "1;35"})
+ANSI_STYLES = {"muted": 2, "working": 1, **{name: 30 + colour for name, colour in COLOURS.items()}}
 
 
 def warn(message: str) -> None:
@@ -4554,7 +4610,7 @@ def list_line(entry: Entry, digits: int, with_project: bool) -> Line:
     return line
 
 
-def print_line(line: Line, styles: Mapping[str, str]) -> None:
+def print_line(line: Line, styles: Mapping[str, int]) -> None:
     pieces = [
         f"\x1b[{styles[name]}m{text}\x1b[0m" if name in styles else text for text, name in line
     ]
@@ -4563,7 +4619,7 @@ def print_line(line: Line, styles: Mapping[str, str]) -> None:
 
 def print_entries(args: Args, journal: Journal, project: str) -> None:
     summaries = journal.entries.summaries(project)
-    styles = LIST_STYLES if coloured() else {}
+    styles = ANSI_STYLES if coloured() else {}
     digits = len(str(max((summary.newest_id for summary in summaries), default=0)))
     last_visit = summaries[0] if summaries and project and sys.stdout.isatty() else None
     is_empty = True
@@ -4768,6 +4824,17 @@ def set_up_launcher(args: Args, journal: Journal) -> None:
     print(f"launcher  {short_path(in_launcher('run'))} {verb} {short_path(this_program())}")
 
 
+def finish_setup(args: Args, journal: Journal, changed: Sequence[Agent]) -> None:
+    remove_old_leftovers(journal.home)
+    if args.remove:
+        remove_unused_launcher(journal)
+    for agent in changed:
+        if agent.next_step and not args.remove:
+            print(f"Left to you: {agent.next_step}.")
+    if changed:
+        print("Left to you: restart any agent that is running.")
+
+
 def run_setup(args: Args, journal: Journal) -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # So that edits are undone.
     names = dict.fromkeys(args.agents) or [a.name for a in AGENTS.values() if is_installed(a)]
@@ -4787,10 +4854,7 @@ def run_setup(args: Args, journal: Journal) -> int:
             print(getattr(error, "by_hand", ""), end="", file=sys.stderr)
             status = 1
     if not args.dry_run:
-        tidy_up(journal.home)
-        tasks = [] if args.remove else [agent.next_step for agent in changed if agent.next_step]
-        for task in tasks + ["restart any agent that is running"] if changed else ():
-            print(f"Left to you: {task}.")
+        finish_setup(args, journal, changed)
     return status
 
 

@@ -236,6 +236,10 @@ SECRETS = [  # In each, `{}` stands for the secret.
     "<password>{}</password>",
     "x-api-key: {}",
     "--password {}",
+    "API_KEY_SENDGRID={}",
+    "The API key for staging is {}",
+    "API key: “{}”",
+    'setPassword("{}")',
     "the API key is {}",
     "the bearer token {}",
     "Authorization: Basic {}",
@@ -264,6 +268,10 @@ ORDINARY = [
     '{"url":"http://localhost:3000","user":"admin@example.com"}',
     "打开http://localhost:8080，再用me@example.com",
     "docker://alpine:3.19@sha256:abcd git+ssh://git@example.com:org/repo.git@main",
+    "Deployed ghcr.io/acme/token-service:3f2a9c1d and acme/secret:00c6d07ef7ab",
+    "Fixed PasswordInput: onBlur2 fires; first-pass: node18; pwd is /tmp/tmp8f3kq9zx/app",
+    "Added basic e2e/a11y/i18n/l10n/k8s/s3 tests to the secret prod-db-7f9c8d6b5x-x2k4p",
+    "password: $dbPassword1 password: @alice password=db-password-v2",
     "It starts with -----BEGIN RSA PRIVATE KEY----- and is rejected unconditionally",
 ]
 
@@ -337,6 +345,10 @@ class EntryTests(unittest.TestCase):
         for template, secret in (
             ("DB_PASSWORD={} fails", "hunter2"),
             ("password: {}, it says", "Tr0ub4dor&3"),
+            ("DB_PASSWORD={}", "P@ssw0rd_2024"),
+            ("PGPASSWORD={}", "s3cr3t-pw9<x>y"),
+            ("mysql --password {}", "S3cr3tP@ss"),
+            ("first\\n{}", TOKENS[3]),
             ("postgres://app:{}@db/x", "p@ss#1"),
             ("postgres://app:{}@db/x", "7/" + "aB1" * 12),
             ("mysql://app:{}@db", "2024#x;y"),
@@ -731,6 +743,7 @@ MARKERS = [  # Each gives the text `Fix it` and the step `Parser`.
     "   INTENT:  Fix it (Parser) \r",
     "intent : Fix it (Parser).",
     "intent:Fix it (Parser)",
+    "intent: Fix it (Parser) 🚀",
     "intent：Fix it（Parser）。",
     "● intent: Fix it (Parser)",
     "• intent: Fix it (Parser)",
@@ -772,6 +785,8 @@ PROSE = [
     "intent: <what> (<step>)",
     "`intent: <what you are starting>`",
     "intent: ... (Parser)",
+    "intent: <action> (<area>)",
+    "`intent:` lines are parsed by the hook",
     "`intent: x` is the line to write",
     "<thinking>\nintent: Drop the table\n</thinking>",
     "```\nintent: fenced\n```",
@@ -812,6 +827,7 @@ class MarkerTests(unittest.TestCase):
             "`a_b` becomes `c`": ("`a_b` becomes `c`", ""),
             "Fix it (__init__)": ("Fix it", "__init__"),
             "Fix it (<step>)": ("Fix it", ""),
+            "<Label the axes> (<Charts>)": ("Label the axes", "Charts"),
             "修复解析器(解析)": ("修复解析器", "解析"),
             f"Fix ({'x' * 80})": ("Fix", "x" * 80),
             f"Fix ({'x' * 81})": (f"Fix ({'x' * 81})", ""),
@@ -849,9 +865,10 @@ class MarkerTests(unittest.TestCase):
             "\rintent: <",
             "a",
             "<think></think>",
+            "]",
         ]
         for start, unit in itertools.product(
-            ("intent: x", "**intent: ", "intent:", "```", ""), units
+            ("intent: x", "**intent: ", "intent:", "intent: <a ", "`" * 150_000, ""), units
         ):
             with self.subTest(start=start, unit=unit):
                 self.assertLessEqual(len(markers(start + unit * (300_000 // len(unit)) + "`")), 1)
@@ -1501,6 +1518,24 @@ class TranscriptTests(Chats):
                 file.write(piece)
             chat.hook("Stop")
             self.assertEqual((self.stored(), os.listdir(self.data)), (expected, [self.file.name]))
+
+    def test_a_line_over_the_limit_shifts_nothing_after_it(self):
+        chat = Chat(self, "codex")
+        chat.write({"output": "x" * 9_000_000 + "\nintent: In a file"})
+        chat.write(record("old codex", "intent: Once", ""))
+        for _ in range(3):
+            chat.hook("Stop")
+        self.assertEqual((self.stored(), os.listdir(self.data)), (["Once"], [self.file.name]))
+
+    def test_any_line_end_will_do(self):
+        for end in ("\n", "\r\n", "\r"):
+            with self.subTest(end):
+                chat = Chat(self).say("intent: One").say("intent: Two")
+                chat.transcript.write_bytes(
+                    chat.transcript.read_bytes().replace(b"\n", end.encode())
+                )
+                chat.hook("Stop")
+        self.assertEqual(self.stored(), ["One", "Two"] * 3)
 
     def test_a_hook_goes_on_from_where_the_last_one_stopped(self):
         chat = Chat(self).say("intent: First").say("x" * 1000)
@@ -2460,6 +2495,11 @@ class LauncherTests(Settings):
             self.run_file.with_name("__main__.py").resolve(), self.home / "new/progress"
         )
 
+    def test_it_stays_for_an_agent_that_is_wired_under_a_variable(self):
+        self.ok("setup", "codex", env={"CODEX_HOME": str(self.root / "work")})
+        self.ok("setup", "claude", "--remove")
+        self.assertEqual(self.version(), progress.__version__)
+
     def test_it_outlives_a_virtual_environment(self):
         venv.create(self.root / "venv", symlinks=True)
         self.ok("setup", program=[self.root / "venv/bin/python", FILE])
@@ -2806,6 +2846,11 @@ class ReaderTests(Reading):
         self.assertNotIn("above", self.press("g"))
         self.assertEqual(self.close(), 0)
 
+    def test_the_first_entries_of_an_empty_project_get_the_selection(self):
+        self.open()
+        self.numbered(1, 60)
+        self.assertIn("Entry 60.", self.selected())
+
     def test_a_tag_changes_while_the_reader_is_open(self):
         chat = Chat(self).prompt().report("blocked", "Stuck.")
         self.assertEqual(self.open().count("waiting"), 2)
@@ -2948,11 +2993,12 @@ class ReaderTests(Reading):
         server = tmux("new", "-d", "-P", "-F", "#{socket_path},#{pid},0", "read x")
         self.addCleanup(tmux, "kill-server")
         pane = tmux("new-window", "-d", "-P", "-F", "#{pane_id}", "read x")
-        os.environ["TMUX"] = server
+        os.environ.update(TMUX=server, TMUX_PANE="%0")
         for number, (agent, its_server, its_pane, event, goes) in enumerate(
             (
                 ("claude", server, pane, "Stop", True),
                 ("claude", server, pane, "SessionEnd", False),
+                ("claude", server, "%0", "Stop", False),  # The reader's own.
                 ("claude", server, "%99", "Stop", False),
                 ("claude", server, f"{pane} ; kill-server", "Stop", False),
                 ("claude", "/other,1,0", pane, "Stop", False),
