@@ -233,7 +233,9 @@ def is_random(run: str) -> bool:
     if len(pieces) >= 12 or max(map(len, pieces)) > 20:
         return True
     in_words = len("".join(filter(is_word, pieces))) / len(run)
-    return len(pieces) > 3 and in_words < (0.5 if run.isalpha() else 0.6)
+    # A short name may be half abbreviations, as getJwtXsrfToken is. A long one is mostly words.
+    least = 0.8 if len(run) >= 32 else 0.5
+    return len(pieces) > 3 and in_words <= least
 
 
 def is_key(value: str) -> bool:
@@ -582,6 +584,7 @@ class Conversation(Record):
     pane: str
     state: str  # `running`, `asking`, `stopped` or `ended`.
     state_ms: int  # When the hook started that gave it this state.
+    asked_about: int = 0  # A checksum of the call at its dialog, if that is known.
     heard_ms: int
     last_entry: int  # 0 while it has none. Deleting that entry does not move this back.
     entry_at_prompt: int  # What `last_entry` was when the person last wrote.
@@ -687,7 +690,8 @@ MIGRATIONS = {
     "sessions": (
         """CREATE TABLE sessions(
             id INTEGER PRIMARY KEY AUTOINCREMENT, agent, session, project, worktree, folder,
-            tmux, pane, state, state_ms, heard_ms, last_entry, entry_at_prompt,
+            tmux, pane, state, state_ms, asked_about DEFAULT 0, heard_ms,
+            last_entry, entry_at_prompt,
             UNIQUE(agent, session))""",
         "CREATE INDEX sessions_by_state ON sessions(state, heard_ms)",
         "CREATE INDEX empty_sessions ON sessions(heard_ms) WHERE last_entry = 0",
@@ -1481,6 +1485,7 @@ class JsonFile(Record):
     path: str
     template: str
     keeps_places: bool = False  # A group of hooks must not move up when one of ours goes.
+    blank: str = "{}"  # The least that the agent accepts.
     has_lock: bool = False  # Running agents rewrite it too, each holding the folder `PATH.lock`.
 
     def wire(self, text: str, part: str) -> str:
@@ -1511,7 +1516,10 @@ class JsonFile(Record):
                 settings["permissions"]["allow"].remove(rule)
                 drop_if_empty(settings["permissions"], "allow")
                 drop_if_empty(settings, "permissions")
-        return written_like(text, settings)
+        if settings == parse_settings(text):
+            return text
+        least = json.loads(self.blank)
+        return written_like(text, {**least, **settings}) if settings else ""
 
     def place_hooks(self, settings: Json, wanted: Json) -> None:
         hooks = member(settings, "hooks", dict)
@@ -1568,8 +1576,6 @@ def written_like(old: str, settings: Json) -> str:
         return old
     if without_comments(old) != old:
         raise ValueError("it has comments, which an edit would lose")
-    if not settings:
-        return ""
     indent = re.search(r"\n([ \t]+)\S", old)
     new = json.dumps(
         settings, indent=indent[1] if indent else 2, ensure_ascii=False, allow_nan=False
@@ -1718,6 +1724,7 @@ class Event(Record):
     when: Mapping[str, str] = {}  # For each of these fields, a pattern that it matches in full.
     matcher: str = ""  # A hook is registered for each name and matcher, as its first event says.
     background: bool = False  # The agent does not wait for the hook.
+    races_dialog: bool = False  # It may seem to come after the dialog about the same call.
     lags: bool = False  # What was said before it may not be in the transcript yet.
     approval: Json | None = None  # The answer that lets our tool run.
 
@@ -1795,7 +1802,7 @@ CLAUDE_PLAN_ALLOWS = {"hookEventName": "PermissionRequest", "decision": {"behavi
 CLAUDE_EVENTS = (
     Event(name="UserPromptSubmit", moment=Moment.PROMPT),
     Event(name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": "<task-notification>.*"}),
-    Event(name="PreToolUse", moment=Moment.TOOL, background=True, lags=True),
+    Event(name="PreToolUse", moment=Moment.TOOL, background=True, races_dialog=True, lags=True),
     # Of equal commands Claude runs only the last, so this comes after the one in the background.
     report_event(
         "PreToolUse",
@@ -1848,7 +1855,7 @@ omit_tools_from = ["deferred"]
 """
 CODEX_EVENTS = (
     Event(name="UserPromptSubmit", moment=Moment.PROMPT),
-    Event(name="PreToolUse", moment=Moment.TOOL, background=True),
+    Event(name="PreToolUse", moment=Moment.TOOL, background=True, races_dialog=True),
     report_event("PreToolUse", MCP_TOOL, matcher=MCP_TOOL),
     Event(name="PreToolUse", moment=Moment.ASK, when={"tool_name": "request_user_input(_async)?"}),
     Event(name="PermissionRequest", moment=Moment.ASK),
@@ -1961,7 +1968,7 @@ COPILOT = Agent(
     package="@github.copilot|copilot-cli",
     files=[
         OwnFile(path="hooks/progress.json", template=HOOKS_FILE),
-        JsonFile(path="mcp-config.json", template=COPILOT_SERVER),
+        JsonFile(path="mcp-config.json", template=COPILOT_SERVER, blank='{"mcpServers": {}}'),
     ],
     events=COPILOT_EVENTS,
     groups_hooks=False,
@@ -2842,7 +2849,18 @@ class Hook:
             return False
         if conversation.state == "ended":
             return STATE_AFTER.get(self.moment) == "running"
-        return not (conversation.state == "asking" and self.is_subagent)
+        if conversation.state != "asking":
+            return True
+        # The hook before a call starts together with the one for its dialog, and is no answer.
+        is_same_call = self.event.races_dialog and self.call() == conversation.asked_about
+        return not (self.is_subagent or is_same_call)
+
+    def call(self) -> int:
+        """Return a checksum of the tool and its input, to which a dialog may add a description."""
+        tool_input = self.payload.get("tool_input")
+        if isinstance(tool_input, dict):
+            tool_input = {**tool_input, "description": None}
+        return crc32(json.dumps([self.text("tool_name"), tool_input], sort_keys=True).encode())
 
     def record(self, conversation: Conversation | None, findings: Findings) -> None:
         journal, name = self.journal, self.agent.name
@@ -2907,7 +2925,10 @@ class Hook:
             return
         if self.moment in STATE_AFTER and self.is_in_force(conversation):
             state = STATE_AFTER[self.moment]
-            conversation = replace(conversation, state=state, state_ms=self.started_ms)
+            call = self.call() if state == "asking" and self.payload.get("tool_input") else 0
+            conversation = replace(
+                conversation, state=state, state_ms=self.started_ms, asked_about=call
+            )
         self.journal.conversations.save(replace(conversation, heard_ms=now_ms()))
 
     def prompted(self, conversation: Conversation | None, project: Project) -> Conversation:
@@ -3204,22 +3225,23 @@ def plan(agent: Agent, home: str, remove: bool) -> list[Edit]:
 
 def apply(agent: Agent, edits: Sequence[Edit]) -> None:
     """Make all of these edits or none, so that no agent is left half wired."""
-    originals: dict[str, str] = {}
+    done: list[tuple[Edit, str]] = []
     try:
         for edit in edits:
             with edit.explaining_errors(), agents_lock(edit):
                 old = read_file(edit.path)
-                put(agent, edit.path, edit.change(old))
-                originals[edit.path] = old
+                put(agent, edit, edit.change(old))
+                done.append((edit, old))
     except BaseException:
-        for path, old in originals.items():
-            with explaining_errors(path):
-                put(agent, path, old)
+        for edit, old in done:
+            with edit.explaining_errors():
+                put(agent, edit, old)
         raise
 
 
-def put(agent: Agent, path: str, text: str) -> None:
+def put(agent: Agent, edit: Edit, text: str) -> None:
     """Write a file of settings. One with nothing left goes, unless it is a link or a mount."""
+    path = edit.path
     if os.path.exists(path) and not os.access(path, os.W_OK):
         raise ValueError("it is read-only")
     if not text and not os.path.islink(path):
@@ -3227,7 +3249,9 @@ def put(agent: Agent, path: str, text: str) -> None:
             os.remove(path)
             remove_empty_folders(os.path.dirname(path), below=expand(agent.folder))
             return
-    write_file(path, text or ("{}\n" if path.endswith(".json") else ""))
+    if not text and isinstance(edit.file, JsonFile):
+        text = edit.file.blank + "\n"
+    write_file(path, text)
 
 
 @contextmanager

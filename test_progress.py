@@ -1955,6 +1955,16 @@ class OpenEntryTests(Chats):
             chat.hook_here("PostToolUse", started_ms)
             self.assertEqual(self.tags(), {"Fix it": tag})
 
+    def test_the_hook_before_a_call_does_not_close_that_calls_dialog(self):
+        for agent in ("claude", "codex"):
+            with self.subTest(agent):
+                chat, call = Chat(self, agent).start(agent), {"command": "touch a"}
+                chat.hook("PermissionRequest", tool_input={**call, "description": "May I?"})
+                chat.hook("PreToolUse", tool_input=call)
+                self.assertEqual(self.tags()[agent], "waiting")
+                chat.hook("PreToolUse", tool_input={"command": "touch b"})
+                self.assertEqual(self.tags()[agent], "working")
+
     def test_deleting_an_entry_reopens_no_other(self):
         chat = Chat(self).start("Fix it").report("blocked", "Stuck.", "Tax")
         chat.say("intent: Go round").report("done", "Fixed.", "Tax").hook("Stop")
@@ -2119,6 +2129,13 @@ class SetupTests(Settings):
         self.ok("setup", program=program)
         self.ok("setup", "--remove")
         self.assertEqual((self.snapshot(), os.listdir(self.data)), (before, [self.file.name]))
+
+    def test_a_linked_file_is_left_with_what_its_agent_needs(self):
+        target = self.put("dotfiles/copilot.json", '{"mcpServers": {}}\n')
+        (self.folder("home/.copilot") / "mcp-config.json").symlink_to(target)
+        self.ok("setup")
+        self.ok("setup", "--remove")
+        self.assertEqual(target.read_text(), '{"mcpServers": {}}\n')
 
     def test_claude_gets_one_file_and_no_edit(self):
         self.live_in()
@@ -2370,13 +2387,14 @@ class SetupTests(Settings):
                 mcpServers=[{"docs": {"url": "http://localhost//* not a comment */"}}],
                 theme=["dark \ud83d é", None, 1.5, {}],
             )
-            text = json.dumps(settings, indent=chance.choice([None, 2, "\t"]))
-            text = chance.choice([text, "\ufeff" + text, text.replace("\n", "\r\n")])
             agent = chance.choice([progress.CODEX, progress.COPILOT, progress.QWEN])
             (file,) = (file for file in agent.files if isinstance(file, progress.JsonFile))
+            settings = {**json.loads(file.blank), **settings}
+            text = json.dumps(settings, indent=chance.choice([None, 2, "\t"]))
+            text = chance.choice([text, "\ufeff" + text, text.replace("\n", "\r\n")])
             wired, unwired = self.round_trip(agent, file, text)
             self.assertIn("progress", wired)
-            self.assertEqual(json.loads(unwired or "{}"), settings)
+            self.assertEqual(json.loads(unwired or file.blank), settings)
 
     def test_any_toml_comes_back_byte_for_byte(self):
         chance = random.Random(7)
