@@ -4,7 +4,9 @@
 Coding agents append to a journal, and a person reads it in the terminal. Each section
 below opens with `# ===` and leans only on the ones before it:
 
-    Entries         what may be written, and how text is made safe
+    Entries         what an entry is, and how text is made safe
+    Credentials     what is hidden before it is stored
+    Reports         what an agent may report
     Files           where things live, and how a file is replaced
     Projects        which project a folder belongs to
     Open entries    who is waiting, who is working, and what has no result
@@ -75,7 +77,7 @@ def replace(record: AnyRecord, **changes: object) -> AnyRecord:
     return type(record)(**{**vars(record), **changes})
 
 
-# === Entries: what may be written, and how text is made safe. No I/O. ============================
+# === Entries: what an entry is, and how text is made safe. No I/O. ===============================
 
 MAX_TEXT = 500
 MAX_LABEL = 80  # A step, or an agent's name.
@@ -135,41 +137,6 @@ def clean(text: str) -> str:
     return " ".join(harmless(text).split())
 
 
-def check_report(arguments: Json) -> Words:
-    """Return what to store for a report, or refuse it."""
-    kind = arguments.get("type")
-    kind = clean(kind).lower() if isinstance(kind, str) else None
-    if kind == "intent":
-        raise ProgressError(
-            'type cannot be "intent": Progress records intents itself, from the `intent:` line '
-            'of a reply. Write that line instead, and report only "done" or "blocked"'
-        )
-    if kind not in ("done", "blocked"):
-        raise ProgressError('type must be "done" or "blocked"')
-    text = check_field(arguments, "text", MAX_TEXT)
-    if not text:
-        raise ProgressError("text is empty; say in one sentence what is done or what blocks you")
-    return Words(kind=kind, text=text, step=check_field(arguments, "step", MAX_LABEL))
-
-
-def check_field(arguments: Json, name: str, limit: int) -> str:
-    value = arguments.get(name)
-    if value is None:
-        return ""
-    if not isinstance(value, str):
-        raise ProgressError(f"{name} must be a string")
-    value = clean(value)
-    if len(value) > limit:
-        raise ProgressError(f"{name} has {len(value)} characters; shorten it to {limit} or fewer")
-    return redact(value)
-
-
-def fingerprint(arguments: object) -> int:
-    """Return a number by which a hook and the server know the same report without its words."""
-    fields = [dig(arguments, name) or "" for name in ("type", "text", "step")]
-    return crc32(json.dumps(fields).encode())
-
-
 def dig(value: object, *keys: str) -> Any:
     """Return what nested JSON objects hold under these keys, or None."""
     for key in keys:
@@ -193,32 +160,29 @@ def full_time(ms: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M", local_time(ms))
 
 
-# --- Credentials. An entry cannot be mended, so to hide ordinary text is a fault too.
+# === Credentials: what is hidden before it is stored. No I/O. ====================================
+#
+# An entry cannot be mended, so to hide ordinary text is a fault too. A pattern finds where a
+# secret may stand, and a test decides whether what stands there looks like one.
 
 SYLLABLES = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+"  # OAuth2Client is O, Auth, 2 and Client.
 UNPRONOUNCEABLE = r"(?i)^[^aeiouy]*$|[^aeiouy]{5}|q[^ul]|[jvwxz][^aeiouy]{2}"
-STAND_IN = r"""(?x) \$[{(] | \$env: | \$[A-Z_][A-Z0-9_]*$ | \$[a-z]+(?:[A-Z_][a-z]+)*\d?$  # $NAME
-    | %\w+%$ | %s$ | %\(\w+\)s$ | \{\{ | \{[\w.]*\}?$ | [<[][\w .-]+[]>]?$  # {name}, <name>
-    | [*.…•xX]+$"""
 BASE64 = r"(?=.*[A-Z])[A-Za-z0-9+/%]{20,}=*"
 UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-NO_PASSWORD = r"""(?x) [~.]*/.* | [\w.]+[([].* | [A-Z]+(?:_[A-Z0-9]+)+  # A path, code, A_CONSTANT.
-    | [a-z]+\d{0,2} (?:[-_./][a-z]+\d{0,2})+ | \d+(?:char|bit|byte|digit|day)s?  # db-password-v2
-    | (?i: sha|md|base|utf|argon|pbkdf|aes|rsa|oauth|ed|[hre]s|v ) \d+ [a-z]{0,2}"""
-PORT_AND_MORE = r"\d+[/?,;')\]|\x80-\U0010ffff]|[A-Z_]+/|\$\{?\w+\}?/"  # 3000/users/, $PORT/
-TOKEN_START = r"(?: (?<![A-Za-z0-9]) | (?<=\\n) | (?<=%[0-9A-F]{2}) )"
-PASSWORD_NAME = r"(?i: pass(?:word|wd|phrase) | (?<=[_.])(?:pass|pwd?) | \bpwd(?==) )"
-SECRET_NAME = rf"""(?: {PASSWORD_NAME} | (?i: secret | token | credentials? | bearer | \bbasic
-    | (?:api|access|account|auth|encryption|licen[cs]e|master|private|secret|signing)[ _-]?key ))"""
-# As in SECRET_KEY_BASE or apiKey2=. TOKEN_URL and secretName only speak of a secret.
-NAME_ENDING = r"""(?! [\w-]{0,30}? (?:[_-]|(?=[A-Z][a-z]))
-        (?i:id|hash|sha|digest|ur[il]|path|file|name)\b )
-    (?: _\w{1,30} | [A-Z0-9-][\w-]{0,30}(?==) )?"""
-ASSIGNMENT = r"""(?: [\\"'`*\]]{0,3} \ ? (?::=|=>|[=:：>]|(?<=\ )is:?\ ) | (?<=--password)\ )
-    [ *]{0,3} \\? ["'`]?"""
-# It ends at a space, a quotation mark or the next parameter. Another name has its own turn.
-VALUE = rf"""(?! [\w-]{{0,30}}? {SECRET_NAME} [ =:] )
-    (?P<secret> (?: (?! [&;,]\w{{1,40}}= | </ | \\["'n] ) [!#-&(-_a-~] )+ )"""
+STAND_IN = r"""(?x)
+      \$[{(] | \$env: | \$[A-Z_][A-Z0-9_]*$ | %\w+%$   # ${NAME}, $env:NAME, $NAME, %NAME%
+    | \$[a-z]+(?:[A-Z_][a-z]+)*\d?$                    # $dbPassword
+    | %s$ | %\(\w+\)s$ | \{\{ | \{[\w.]*\}?$           # %s, {{ name }}, {name}
+    | [<[][\w .-]+[]>]?$ | [*.…•xX]+$                  # <name>, [name], ****
+"""
+NO_PASSWORD = r"""(?x)
+      [~.]*/.* | [\w.]+[([].*                          # ./a/path, env.get(…), env[…]
+    | [A-Z]+(?:_[A-Z0-9]+)+                            # DB_PASS_2
+    | [a-z]+\d{0,2} (?:[-_./][a-z]+\d{0,2})+           # db-password-v2
+    | \d+(?:char|bit|byte|digit|day)s?                 # 8chars
+    | (?i:sha|md|base|utf|argon|pbkdf|aes|rsa|oauth) \d+ [a-z]{0,2}
+"""
+PORT_AND_MORE = r"\d+(?:#/|[/?,;')\]|]|[^\x00-\x7f])|[A-Z_]+/|\$\{?\w+\}?/"  # 3000/users, $PORT/
 
 
 def is_word(piece: str) -> bool:
@@ -264,6 +228,28 @@ def is_url_password(value: str) -> bool:
     return is_key(value) if re.match(PORT_AND_MORE, value) else not re.match(STAND_IN, value)
 
 
+# Parts of the patterns below, all of which are verbose.
+TOKEN_START = r"(?: (?<![A-Za-z0-9]) | (?<=\\n) | (?<=%[0-9A-F]{2}) )"  # Also after \n or %20.
+PASSWORD_NAME = r"(?i: pass(?:word|wd|phrase) | (?<=[_.])(?:pass|pwd?) | \bpwd(?==) )"
+SECRET_NAME = rf"""(?: {PASSWORD_NAME} | (?i: secret | token | credentials? | bearer | \bbasic
+    | (?:api|access|account|auth|encryption|licen[cs]e|master|private|secret|signing)[ _-]?key ))"""
+IS_GIVEN = r"""
+    (?! [\w-]{0,30}? (?:[_-]|(?=[A-Z][a-z]))           # TOKEN_URL and secretName only speak of one.
+        (?i:id|hash|sha|digest|ur[il]|path|file|name)\b )
+    (?: _\w{1,30} | [A-Z0-9-][\w-]{0,30}(?==) )?       # The rest of SECRET_KEY_BASE or apiKey2.
+    (?: [\\"'`*\]]{0,3} \ ? (?: := | => | [=:：>] | (?<=\ )is:?\ ) | (?<=--password)\ )
+    [ *]{0,3} \\? ["'`]?
+"""
+IS_FOLLOWED_BY = r"""[`*]{0,2} \ (?:was\ |to\ |of\ )? [("'`]? (?!\w{1,40}=\w)"""
+VALUE = rf"""
+    (?! [\w-]{{0,30}}? {SECRET_NAME} [ =:] )           # Another name has its own turn.
+    (?P<secret> (?:
+        (?! [&;,]\w{{1,40}}= | </ | \\["'n] )          # The next parameter, a tag or an escape
+        [!\#-&(-_a-~]                                  # ends it, as a space or a quote does.
+    )+ )
+"""
+
+
 class Credential(Record):
     """A pattern whose group `secret` is hidden, if that passes the test.
 
@@ -273,7 +259,7 @@ class Credential(Record):
     name: str
     clues: Sequence[str]  # Text that holds none of these, in any case, is spared the pattern.
     pattern: str
-    test: Callable[[str], object]
+    test: Callable[[str], object] = bool
 
 
 CREDENTIALS = (
@@ -285,25 +271,25 @@ CREDENTIALS = (
         test=is_key,
     ),
     Credential(
-        name="password in a URL",  # postgres://app:hunter2@db, but not alpine:3.19@sha256:…
+        name="password in a URL",
         clues=["@"],
-        pattern=r"""://(?:[\w.%+~$-]*:|[\w.+-]+@[\w.-]+:(?![^\s@]{0,200}(?:/|\.git@)))
-            (?P<secret> [^\s/"`]+ | (?:(?!://)[^\s@"`]){1,200}(?<!/) ) @(?!sha\d+:)""",
+        pattern=r""":// (?: [\w.%+~$-]*:                         # The user,
+              | [\w.+-]+@[\w.-]+: (?![^\s@]{0,200}(?:/|\.git@)) )  # who may have an address.
+            (?P<secret> [^\s/"`，。；、]+                          # Up to the host's own @,
+              | (?:(?!://)[^\s@"`]){1,200}(?<!/) )                 # or with a slash to the first.
+            @(?!sha\d+:)                                           # Not alpine:3.19@sha256:…""",
         test=is_url_password,
     ),
     Credential(
         name="token with a well-known prefix",
         clues=["-", "_", "akia", "asia", "aiza", "ya29.", "sg.", "hvs."],
-        pattern=TOKEN_START
-        + r"""(?P<secret>
-              sk-(?:ant|proj|svcacct)-[\w-]{20,}
-            | (?:gh[pousr]|hf|npm|gsk|r8|sbp|ntn|lin_api|dop_v1|shp(?:at|ss|ca))_[A-Za-z0-9]{30,}
-            | (?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{20,} | (?:xai|pplx)-[A-Za-z0-9]{40,}
-            | (?:github_pat_|dckr_pat_|pypi-Ag|GOCSPX-|AGE-SECRET-KEY-|hvs\.)[\w-]{22,}
-            | (?:gl(?:pat|dt|rt|ptt|cbt|oas)-|ya29\.|SG\.)[\w-]{20,}(?:\.[\w-]+)*
-            | (?:xox[abeprs]|xapp)-\d[A-Za-z0-9-]{10,}
-            | A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9]) | AIza[\w-]{35,} )""",
-        test=bool,
+        pattern=rf"""{TOKEN_START} (?P<secret>
+              (?:gh[pousr]|hf|npm|gsk|r8|sbp|ntn|lin_api|dop_v1|shp(?:at|ss|ca))_[A-Za-z0-9]{{30,}}
+            | (?:[sr]k_live_|[sr]k_test_|whsec_|xai-|pplx-)[A-Za-z0-9]{{20,}}
+            | (?:sk-(?:ant|proj|svcacct)-|github_pat_|dckr_pat_|pypi-Ag|GOCSPX-|AIza)[\w-]{{20,}}
+            | (?:gl(?:pat|dt|rt|ptt|cbt|oas)-|ya29\.|SG\.|hvs\.)[\w-]{{20,}}(?:\.[\w-]+)*
+            | (?:xox[abeprs]-|xapp-|AGE-SECRET-KEY-)\d[A-Za-z0-9-]{{10,}}
+            | A[KS]IA[A-Z0-9]{{16}}(?![A-Za-z0-9]) )""",
     ),
     Credential(
         name="token with a prefix that names have too",  # Not sk-learn-estimator-wrapper.
@@ -315,43 +301,34 @@ CREDENTIALS = (
         name="JWT",
         clues=["eyj"],
         pattern=r"(?<![\w-]) (?P<secret> eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+ )",
-        test=bool,
     ),
     Credential(
         name="webhook",  # Whoever has the address can post.
         clues=["hooks", "telegram"],
         pattern=r"""(?: hooks\.slack\.com/\w+/(?:\w{1,20}/){2,3} | /api/webhooks/\d+/
             | telegram\.org/bot\d+: ) (?P<secret> [\w-]{20,} )""",
-        test=bool,
     ),
     Credential(
-        name="value given to a password",  # DB_PASSWORD=hunter2, "password": "hunter2"
+        name="password",  # DB_PASSWORD=hunter2, "password": "hunter2"
         clues=["pass", "pw"],
-        pattern=PASSWORD_NAME + NAME_ENDING + ASSIGNMENT + VALUE,
+        pattern=PASSWORD_NAME + IS_GIVEN + VALUE,
         test=is_password,
     ),
     Credential(
-        name="value given to another secret",  # AWS_SECRET_ACCESS_KEY=…, x-api-key: …
-        clues=["secret", "token", "credential", "bearer", "key"],
-        pattern=SECRET_NAME + NAME_ENDING + ASSIGNMENT + VALUE,
-        test=is_key,
-    ),
-    Credential(
-        name="value in a place that may hold a hash too",  # STRIPE_KEY=…, the token for CI is …
-        clues=["pass", "secret", "token", "key", "sig", "authorization", "-u", "@"],
-        pattern=rf"""(?: {SECRET_NAME} (?:\ (?:for|of)\ \w+|:\ str)?
-              (?:\ (?:is|was|now|set|to)){{0,3}} [^\w,;./-]{{1,5}} (?:b")?
-            | (?i:key|[?&]sig|signature)= | (?i:authorization):[ ] | (?<!\S)-u\ [\w.@-]{{1,60}}:
-            | ://(?=[\w-]{{20,200}}@) ) (?P<secret> [\w+/%-]{{20,}}=* )""",
-        test=is_key_and_no_hash,
-    ),
-    Credential(
-        name="value after a secret's name",  # Authorization: Bearer …, the token …, --password …
+        name="key after its name",  # AWS_SECRET_ACCESS_KEY=…, x-api-key: …, Bearer …
         clues=["pass", "secret", "token", "credential", "bearer", "basic", "key"],
-        pattern=SECRET_NAME
-        + r"""[`*]{0,2} \ (?:was\ |to\ |of\ )? [("'`]? (?!\w{1,40}=\w)"""
-        + VALUE,
+        pattern=f"{SECRET_NAME} (?: {IS_GIVEN} | {IS_FOLLOWED_BY} ) {VALUE}",
         test=is_key,
+    ),
+    Credential(
+        name="key in a place where a hash may stand too",
+        clues=["pass", "secret", "token", "key", "sig", "authorization", "-u", "@"],
+        pattern=rf"""(?: {SECRET_NAME} (?:\ (?:for|of)\ \w+|:\ str)?    # The token for CI
+              (?:\ (?:is|was|now|set|to)){{0,3}} [^\w,;./-]{{1,5}} (?:b")?  # is now “…”
+            | (?i:key|[?&]sig|signature)= | (?i:authorization):[ ]      # STRIPE_KEY=…
+            | (?<!\S)-u\ [\w.@-]{{1,60}}: | ://(?=[\w-]{{20,200}}@)     # curl -u me:…, ://…@host
+            ) (?P<secret> [\w+/%-]{{20,}}=* )""",
+        test=is_key_and_no_hash,
     ),
 )
 
@@ -375,6 +352,44 @@ def hide(credential: Credential, text: str) -> str:
         return match[0]
 
     return re.sub(credential.pattern, hidden, text, flags=re.ASCII | re.VERBOSE)
+
+
+# === Reports: what an agent may report. No I/O. ==================================================
+
+
+def check_report(arguments: Json) -> Words:
+    """Return what to store for a report, or refuse it."""
+    kind = arguments.get("type")
+    kind = clean(kind).lower() if isinstance(kind, str) else None
+    if kind == "intent":
+        raise ProgressError(
+            'type cannot be "intent": Progress records intents itself, from the `intent:` line '
+            'of a reply. Write that line instead, and report only "done" or "blocked"'
+        )
+    if kind not in ("done", "blocked"):
+        raise ProgressError('type must be "done" or "blocked"')
+    text = check_field(arguments, "text", MAX_TEXT)
+    if not text:
+        raise ProgressError("text is empty; say in one sentence what is done or what blocks you")
+    return Words(kind=kind, text=text, step=check_field(arguments, "step", MAX_LABEL))
+
+
+def check_field(arguments: Json, name: str, limit: int) -> str:
+    value = arguments.get(name)
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        raise ProgressError(f"{name} must be a string")
+    value = clean(value)
+    if len(value) > limit:
+        raise ProgressError(f"{name} has {len(value)} characters; shorten it to {limit} or fewer")
+    return redact(value)
+
+
+def fingerprint(arguments: object) -> int:
+    """Return a number by which a hook and the server know the same report without its words."""
+    fields = [dig(arguments, name) or "" for name in ("type", "text", "step")]
+    return crc32(json.dumps(fields).encode())
 
 
 # === Files: where things live, and how a file is replaced. =======================================
@@ -1087,6 +1102,11 @@ class Conversations:
         columns, values = ", ".join(fields), ", ".join(f":{name}" for name in fields)
         self.run(f"INSERT OR REPLACE INTO sessions({columns}) VALUES ({values})", **fields)
 
+    def any_asking(self, agent: str) -> bool:
+        sql = f"""SELECT 1 FROM sessions INDEXED BY sessions_by_state
+            WHERE state = 'asking' AND heard_ms > :now - {SILENCE} AND agent = :agent"""
+        return bool(self.run(sql, agent=agent))
+
     def note_answer(self, conversation: Conversation) -> None:
         self.run(SETTLE_BY_PROMPT, conversation=conversation.id)
 
@@ -1725,6 +1745,7 @@ class Event(Record):
     matcher: str = ""  # A hook is registered for each name and matcher, as its first event says.
     background: bool = False  # The agent does not wait for the hook.
     races_dialog: bool = False  # It may seem to come after the dialog about the same call.
+    ends_dialog: bool = False  # That is all it tells, so Python starts only while one is open.
     lags: bool = False  # What was said before it may not be in the transcript yet.
     approval: Json | None = None  # The answer that lets our tool run.
 
@@ -1820,8 +1841,8 @@ CLAUDE_EVENTS = (
         approval={"hookSpecificOutput": CLAUDE_PLAN_ALLOWS},
     ),
     Event(name="Notification", moment=Moment.ASK, when={"notification_type": "permission_prompt"}),
-    Event(name="PostToolUse", moment=Moment.TOOL, background=True),
-    Event(name="PostToolBatch", moment=Moment.TOOL, background=True),
+    Event(name="PostToolUse", moment=Moment.TOOL, background=True, ends_dialog=True),
+    Event(name="PostToolBatch", moment=Moment.TOOL, background=True, ends_dialog=True),
     Event(name="Stop", moment=Moment.STOP, lags=True),
     Event(name="StopFailure", moment=Moment.STOP),
     Event(name="SessionEnd", moment=Moment.END),
@@ -1859,7 +1880,7 @@ CODEX_EVENTS = (
     report_event("PreToolUse", MCP_TOOL, matcher=MCP_TOOL),
     Event(name="PreToolUse", moment=Moment.ASK, when={"tool_name": "request_user_input(_async)?"}),
     Event(name="PermissionRequest", moment=Moment.ASK),
-    Event(name="PostToolUse", moment=Moment.TOOL, background=True),
+    Event(name="PostToolUse", moment=Moment.TOOL, background=True, ends_dialog=True),
     # This question returns at once, unanswered.
     Event(name="PostToolUse", moment=Moment.NONE, when={"tool_name": "request_user_input_async"}),
     Event(name="Stop", moment=Moment.STOP),
@@ -1910,7 +1931,7 @@ GEMINI_EVENTS = (
     Event(name="BeforeTool", moment=Moment.TOOL),
     report_event("BeforeTool", "mcp_progress_progress"),
     Event(name="Notification", moment=Moment.ASK, when={"notification_type": "ToolPermission"}),
-    Event(name="AfterTool", moment=Moment.TOOL),
+    Event(name="AfterTool", moment=Moment.TOOL, ends_dialog=True),
     Event(name="AfterAgent", moment=Moment.STOP),
     Event(name="SessionEnd", moment=Moment.END),
 )
@@ -1955,7 +1976,7 @@ COPILOT_EVENTS = (
         when={"notification_type": "permission_prompt|elicitation_dialog"},
         lags=True,
     ),
-    Event(name="PostToolUse", moment=Moment.TOOL),
+    Event(name="PostToolUse", moment=Moment.TOOL, ends_dialog=True),
     Event(name="Stop", moment=Moment.STOP, lags=True),
     Event(name="Stop", moment=Moment.NONE, when={"agent_id": ".+"}),
     Event(name="ErrorOccurred", moment=Moment.STOP, lags=True),
@@ -1986,11 +2007,12 @@ COPILOT = Agent(
 QWEN_EXTENSION = """{"name": "progress", "version": "1.0.0", "description": $SIGNATURE,
     "mcpServers": {"progress": {"command": $RUN, "args": $SERVE, "alwaysLoadTools": true}},
     "hooks": $HOOKS}"""
+OTHER_TOOLS = f"^(?!{MCP_TOOL}$)"  # A report gets only the hook that is waited for.
 QWEN_EVENTS = (
     Event(name="UserPromptSubmit", moment=Moment.PROMPT),
     Event(name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": ""}),  # A tool's result.
-    Event(name="PreToolUse", moment=Moment.TOOL, lags=True),
-    report_event("PreToolUse", MCP_TOOL, lags=True),
+    Event(name="PreToolUse", moment=Moment.TOOL, matcher=OTHER_TOOLS, background=True, lags=True),
+    report_event("PreToolUse", MCP_TOOL, matcher=MCP_TOOL, lags=True),
     # Here the dialog comes before PreToolUse.
     Event(
         name="Notification",
@@ -2881,6 +2903,10 @@ class Hook:
             journal.switches.mend_clock()
             journal.switches.note(name, heard_ms=now_ms())
             journal.conversations.forget_what_is_over()
+            if journal.conversations.any_asking(name):
+                make_private_file(dialog_flag(journal.home, name))
+            else:
+                remove_file(dialog_flag(journal.home, name))
 
     def stored_conversation(self) -> Conversation | None:
         return self.journal.conversations.find(self.agent.name, self.session)
@@ -2952,6 +2978,11 @@ class Hook:
         )
 
 
+def dialog_flag(home: str, agent: str) -> str:
+    """Return the file by which the launcher knows that one of this agent's dialogs is open."""
+    return os.path.join(home, f"{agent}-asking")
+
+
 def project_of(conversation: Conversation) -> Project:
     return Project(path=conversation.project, worktree=conversation.worktree)
 
@@ -3017,6 +3048,7 @@ LAUNCHER_FOLDER = "${XDG_DATA_HOME:-~/.local/share}/progress"
 # For a folder's `__main__.py` it keeps the bytecode, and notices when the file has changed.
 LAUNCHER = """#!/bin/sh
 # {signature}
+if [ "$1" = --if ]; then [ -e "$2" ] || exit 0; shift 2; fi  # Only if that file is there.
 python={python}
 [ -x "$python" ] || python=python3
 exec "$python" -I -S {folder} "$@"
@@ -3127,12 +3159,14 @@ def hooks_of(agent: Agent, home: str) -> Json:
     """Return what to register: a hook for each name and matcher among an agent's events."""
     import shlex
 
-    # A status of 2, which a missing file gives, would block the tool call or loop the model.
-    command = shlex.join([in_launcher("run"), *hook_arguments(agent.name, home)])
-    usual = {"type": "command", "command": f"{command} 2>/dev/null || true", **agent.hook_fields}
     hooks: dict[str, dict[str, Json]] = {}
     for event in agent.events:
-        hook = {**usual, "async": True} if event.background else usual
+        condition = ["--if", dialog_flag(home, agent.name)] if event.ends_dialog else []
+        command = shlex.join([in_launcher("run"), *condition, *hook_arguments(agent.name, home)])
+        # A status of 2, which a missing file gives, would block the tool call or loop the model.
+        hook = {"type": "command", "command": f"{command} 2>/dev/null || true", **agent.hook_fields}
+        if event.background:
+            hook["async"] = True
         entry = {"hooks": [hook]} if agent.groups_hooks else hook
         if event.matcher:
             entry = {"matcher": event.matcher, **entry}
@@ -3285,6 +3319,7 @@ def wire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
 
 def unwire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
     apply(agent, edits)
+    remove_file(dialog_flag(journal.home, agent.name))
     if os.path.exists(journal.path):
         with suppress(ProgressError), journal.writing():  # Leaving needs no working journal.
             journal.switches.note(agent.name, wired=False)

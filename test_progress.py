@@ -2173,7 +2173,8 @@ class SetupTests(Settings):
             (
                 "qwen",
                 ".qwen/extensions/progress/qwen-extension.json",
-                "UserPromptSubmit PreToolUse Notification Stop StopFailure SessionEnd",
+                "UserPromptSubmit PreToolUse:^(?!mcp__progress__progress$)& "
+                "PreToolUse:mcp__progress__progress Notification Stop StopFailure SessionEnd",
             ),
         ):
             found = []  # As EVENT:MATCHER, with `&` for one in the background.
@@ -2181,7 +2182,8 @@ class SetupTests(Settings):
             for event, groups in self.get(name)["hooks"].items():
                 for group in groups:
                     (hook,) = [group] if agent == "copilot" else group["hooks"]
-                    self.assertEqual(hook["command"], command)
+                    condition = f" --if {self.data}/{agent}-asking"
+                    self.assertEqual(hook["command"].replace(condition, ""), command)
                     label = f"{event}:{group['matcher']}" if "matcher" in group else event
                     found.append(label + "&" if hook.get("async") else label)
             with self.subTest(agent):
@@ -2528,6 +2530,15 @@ class LauncherTests(Settings):
         self.run_file.write_text(re.sub("(?m)^python=", "python=/gone", self.run_file.read_text()))
         (self.root / "bin/python3").symlink_to(sys.executable)
         self.assertEqual(self.version(), progress.__version__)
+
+    def test_the_hook_after_a_tool_starts_python_only_while_a_dialog_is_open(self):
+        hook = ["/bin/sh", "-c", self.get(PLUGIN)["hooks"]["PostToolUse"][0]["hooks"][0]["command"]]
+        chat = Chat(self).start("Fix it")
+        chat.hook("PermissionRequest")
+        Chat(self, session="another").prompt()
+        for said in ("Nothing.", "intent: Left to the next hook"):
+            self.ok(program=hook, input=json.dumps(chat.say(said).payload("PostToolUse")))
+            self.assertEqual(self.tags(), {"Fix it": "working"})
 
     def test_a_hook_is_harmless_with_the_file_gone(self):
         os.remove(self.program[1])
