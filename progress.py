@@ -3080,8 +3080,9 @@ def install_launcher() -> None:
     import shlex
     import shutil
 
-    folder, link, cache = expand(LAUNCHER_FOLDER), in_launcher("__main__.py"), "__pycache__"
-    python, program = shlex.quote(base_python()), this_program()
+    folder = expand(LAUNCHER_FOLDER)
+    link, cache = in_launcher("__main__.py"), in_launcher("__pycache__")
+    python = shlex.quote(base_python())
     script = LAUNCHER.format(signature=SIGNATURE, python=python, folder=shlex.quote(folder))
     with explaining_errors(folder):
         make_folder(folder)
@@ -3089,13 +3090,13 @@ def install_launcher() -> None:
         write_file(in_launcher("run"), script)
         os.chmod(in_launcher("run"), 0o700)
         remove_file(link + ".new")
-        os.symlink(program, link + ".new")
+        os.symlink(this_program(), link + ".new")
         os.replace(link + ".new", link)
-        shutil.rmtree(in_launcher(cache), ignore_errors=True)
+        shutil.rmtree(cache, ignore_errors=True)
+        make_folder(cache)
         fault = launcher_fault()  # This writes the bytecode.
-        for parent, folders, files in os.walk(folder):
-            for name in folders + files:
-                hand_over(os.path.join(parent, name))
+        for path in [link, *(entry.path for entry in os.scandir(cache))]:
+            hand_over(path)
     if fault:
         raise ProgressError(fault)
 
@@ -3110,7 +3111,9 @@ def remove_unused_launcher(journal: Journal) -> None:
         shutil.rmtree(in_launcher("__pycache__"), ignore_errors=True)
         remove_file(in_launcher("run"))
         remove_file(in_launcher("__main__.py"))
-        remove_empty_folders(expand(LAUNCHER_FOLDER), below=os.path.expanduser("~"))
+        data_folder = os.path.dirname(expand(LAUNCHER_FOLDER))
+        remove_empty_folders(expand(LAUNCHER_FOLDER), below=data_folder)
+        remove_empty_folders(data_folder, below=os.path.expanduser("~"))
 
 
 def remove_old_leftovers(home: str) -> None:
@@ -3126,7 +3129,7 @@ def remove_old_leftovers(home: str) -> None:
 def remove_empty_folders(folder: str, below: str) -> None:
     """Remove this folder if it is empty, and so on up, as long as they lie below another."""
     with suppress(OSError):
-        while folder.startswith(below + os.sep) or os.path.basename(folder) == "progress":
+        while folder.startswith(below + os.sep):
             os.rmdir(folder)
             folder = os.path.dirname(folder)
 
@@ -4827,7 +4830,7 @@ def run_status(args: Args, journal: Journal) -> None:
     is_there = os.path.exists(journal.path)
     print_status("journal", [harmless(journal.path) + ("" if is_there else " (none yet)")])
     wiring = {a.name: wiring_in_words(a, journal.home) for a in AGENTS.values() if is_installed(a)}
-    if "wired" in wiring.values():
+    if "wired" in wiring.values() or os.path.exists(in_launcher("run")):
         fault = launcher_fault()
         print_status("launcher", [harmless(in_launcher("run"))], [fault] if fault else [])
     try:
@@ -4897,8 +4900,9 @@ def finish_setup(args: Args, journal: Journal, changed: Sequence[Agent]) -> None
 def run_setup(args: Args, journal: Journal) -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # So that edits are undone.
     names = dict.fromkeys(args.agents) or [a.name for a in AGENTS.values() if is_installed(a)]
+    if not names:
+        print(f"Found none of {', '.join(AGENTS)}.")
     if not args.remove and (not names or sys.platform == "win32"):
-        print(f"Found no agent to wire: {', '.join(AGENTS)}.")
         print(f"{FOR_OTHER_CLIENTS}\n{snippet(journal.home)}")
         return 0
     if not args.remove:
