@@ -269,7 +269,7 @@ ORDINARY = [
     "打开http://localhost:8080，再用me@example.com",
     "docker://alpine:3.19@sha256:abcd git+ssh://git@example.com:org/repo.git@main",
     "Deployed ghcr.io/acme/token-service:3f2a9c1d and acme/secret:00c6d07ef7ab",
-    "Fixed PasswordInput: onBlur2 fires; first-pass: node18; pwd is /tmp/tmp8f3kq9zx/app",
+    "Fixed PasswordInput: onBlur2 fires; first-pass: node18; pwd is /srv/app8f3kq9zx/bin",
     "Added basic e2e/a11y/i18n/l10n/k8s/s3 tests to the secret prod-db-7f9c8d6b5x-x2k4p",
     "password: $dbPassword1 password: @alice password=db-password-v2",
     "It starts with -----BEGIN RSA PRIVATE KEY----- and is rejected unconditionally",
