@@ -35,7 +35,7 @@ ENTRIES = [
     ("blocked", "The tests need a password.", "Tests"),
     ("intent", "Write the manual", "Manual"),
 ]
-ERRAND = [{"say": "intent: Run an errand", "shell": "expr 4200000 + 42"}, {"say": "All over."}]
+ERRAND = [{"say": "intent: Run an errand", "shell": 'echo 4200"0"42'}, {"say": "All over."}]
 
 
 def entries_after(machine, entry_id):
@@ -133,8 +133,8 @@ def main():
             files_a_task_in_order,
             resumes,
             leaves_no_trace_while_off,
-            works_without_the_file,
             works_with_a_damaged_journal,
+            works_without_the_file,  # Last, as Claude then leaves the server alone for a while.
         )
         checks = [
             (f"{agent} {step.__name__.replace('_', ' ')}", partial(step, machine, agent))
