@@ -5,6 +5,7 @@ headless.py [AGENT...]
 """
 
 import json
+import shutil
 import sys
 import tempfile
 from functools import partial
@@ -78,14 +79,20 @@ def runs_an_errand(machine, agent):
     return requests
 
 
+def switch(machine, position, agent):
+    machine.progress(position, agent)
+    # Copilot offers the tools of its last run until the server has answered, which is a race.
+    shutil.rmtree(machine.home / ".cache/copilot/mcp-tools", ignore_errors=True)
+
+
 def leaves_no_trace_while_off(machine, agent):
-    machine.progress("off", agent)
+    switch(machine, "off", agent)
     before = {path: path.read_bytes() for path in machine.journal.parent.iterdir()}
     try:
         requests = "".join(runs_an_errand(machine, agent))
         after = {path: path.read_bytes() for path in machine.journal.parent.iterdir()}
     finally:
-        machine.progress("on", agent)
+        switch(machine, "on", agent)
     expect("the journal's folder is as it was", after == before, True)
     expect("tool and instruction", (TOOL in requests, INSTRUCTION in requests), (False, False))
 
