@@ -2691,7 +2691,8 @@ def wait_for_transcript(agent: Agent, payload: Json, path: str) -> None:
 def has_caught_up(agent: Agent, payload: Json, tail: bytes) -> bool:
     if agent.logs_hooks_if:
         starts = (parse_record(line) for line in tail.splitlines() if b'"hook.start"' in line)
-        return any((time_of(start) or 0) >= (time_of(payload) or 0) for start in starts)
+        event_ms = time_of(payload) or 0
+        return any((time_of(start) or 0) >= event_ms for start in starts)
     if payload.get(agent.call_field):
         return json.dumps(payload[agent.call_field]).encode() in tail
     if payload.get("notification_type"):  # A dialog is about a call, which a reply has made.
@@ -3975,10 +3976,10 @@ class Reader:
             self.summaries = journal.entries.summaries(EVERYWHERE)
             self.waiting = journal.entries.waiting(EVERYWHERE)
             self.off = journal.switches.off()
-            on = [name for name in AGENTS if self.off.isdisjoint((EVERYONE, name))]
+            on = filter(journal.switches.is_on, AGENTS)
             self.evidence = {name: journal.switches.evidence(name) for name in on}
             self.visit.refresh(journal.entries.summary(self.visit.project))
-            if Mode.OVERVIEW in (self.mode, self.mode_before_help):
+            if self.mode in (Mode.OVERVIEW, Mode.HELP):  # The help may lead back to the overview.
                 self.list_choices(self.chosen())
             if (
                 self.mode is Mode.CONFIRM
@@ -4012,7 +4013,8 @@ class Reader:
         """Load and lay out what is to be drawn at this size."""
         is_resized, self.size = size != self.size, size
         self.overview.arrange(len(self.choices), size.height)
-        self.help.arrange(len(help_lines(size.width)) - size.height + 1, height=1)
+        if self.mode is Mode.HELP:
+            self.help.arrange(len(help_lines(size.width)) - size.height + 1, height=1)
         self.is_loading = False
         if self.mode not in LIST_MODES:
             return
