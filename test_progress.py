@@ -46,7 +46,8 @@ PROGRAM = [sys.executable, "-I", "-S", "-W", "error"]
 TOOLS = {name: shutil.which(name) for name in ("git", "node", "tmux", "bash", "unshare", "mount")}
 PATIENCE = 30  # Seconds before a test gives up on something that should take a moment.
 NOON = 1_798_891_200_000  # 2027-01-02 12:00 UTC
-HOUR = 3_600_000
+MINUTE = 60_000
+HOUR = 60 * MINUTE
 needs_linux = unittest.skipUnless(sys.platform == "linux", "needs /proc, or any bytes in a name")
 needs_root = unittest.skipUnless(os.geteuid() == 0, "needs root")
 
@@ -55,11 +56,22 @@ def needs(tool):
     return unittest.skipUnless(TOOLS[tool], f"needs {tool}")
 
 
+# Starts the program from bytecode, as its launcher does, and by the test's clock.
+STARTER = """
+import os, sys, time
+real = time.time_ns
+time.time_ns = lambda: real() + int(os.readlink(os.environ["TEST_CLOCK"])) * 10**6
+sys.pycache_prefix = os.path.dirname(__file__)
+sys.path.insert(0, {folder!r})
+from progress import main
+sys.exit(main())
+"""
+
+
 def setUpModule():
-    """Start the program from bytecode, as its launcher does: that halves the time of the tests."""
     folder = tempfile.TemporaryDirectory()
     unittest.addModuleCleanup(folder.cleanup)
-    os.symlink(FILE, os.path.join(folder.name, "__main__.py"))
+    Path(folder.name, "__main__.py").write_text(STARTER.format(folder=os.path.dirname(FILE)))
     PROGRAM.append(folder.name)
 
 
@@ -84,15 +96,28 @@ class Scratch(unittest.TestCase):
             "TZ": "UTC",
             "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
+            "TEST_CLOCK": str(self.root / "clock"),
         }
         self.addCleanup(time.tzset)
         self.enter(mock.patch.dict(os.environ, environment, clear=True))
         time.tzset()
+        self.ahead_ms, real = 0, time.time_ns
+        self.enter(mock.patch("time.time_ns", lambda: real() + self.ahead_ms * 10**6))
+        self.later(0)
         self.journal = self.enter(contextlib.closing(progress.Journal(str(self.data))))
 
     def enter(self, context):
         self.addCleanup(context.__exit__, None, None, None)
         return context.__enter__()
+
+    def later(self, ms):
+        """Move the clock on, here and in every process of the program, running or not."""
+        self.ahead_ms += ms
+        (self.root / "new clock").symlink_to(str(self.ahead_ms))
+        (self.root / "new clock").replace(self.root / "clock")
+
+    def set_clock(self, ms):
+        self.later(ms - progress.now_ms())
 
     def folder(self, name):
         (self.root / name).mkdir(parents=True)
@@ -1374,17 +1399,26 @@ class Chat:
         progress.Hook(agent, self.test.journal, payload, started_ms or progress.now_ms()).run()
 
     def prompt(self):
-        self.hook("BeforeAgent" if self.agent == "gemini" else "UserPromptSubmit", prompt="Go on.")
+        self.hook(self.name_of("UserPromptSubmit", "BeforeAgent", "PROMPT"), prompt="Go on.")
         return self
+
+    def end(self):
+        self.hook(self.name_of("SessionEnd", "SessionEnd", "END"))
+        return self
+
+    def name_of(self, usual, in_gemini, in_a_plugin):
+        if self.agent not in WITH_TRANSCRIPTS:
+            return in_a_plugin
+        return in_gemini if self.agent == "gemini" else usual
 
     def start(self, intent):
         self.prompt().say(f"intent: {intent}")
-        self.hook("BeforeTool" if self.agent == "gemini" else "PreToolUse", tool_name="Bash")
+        self.hook(self.name_of("PreToolUse", "BeforeTool", "TOOL"), tool_name="Bash")
         return self
 
     def announce(self, arguments, **more):
-        event = "BeforeTool" if self.agent == "gemini" else "PreToolUse"
-        return self.hook(event, tool_name=TOOL_NAMES[self.agent], tool_input=arguments, **more)
+        event = self.name_of("PreToolUse", "BeforeTool", "REPORT")
+        return self.hook(event, tool_name=TOOL_NAMES.get(self.agent), tool_input=arguments, **more)
 
     def call(self, arguments):
         self.server = self.server or Client(self.test, "--agent", self.agent, cwd="/")
@@ -1591,6 +1625,13 @@ class TranscriptTests(Chats):
                 chat.hook_here("PreToolUse", **payload)
                 sleep.assert_not_called()
 
+    def test_a_tool_is_held_up_only_for_the_intent_that_opens_the_turn(self):
+        chat = Chat(self, "copilot").start("Fix it")
+        os.environ["COPILOT_CLI"] = "1"
+        with mock.patch("time.sleep") as sleep:
+            chat.hook_here("PreToolUse", timestamp=iso(progress.now_ms()))
+        sleep.assert_not_called()
+
     def test_copilots_transcript_is_found_without_a_path(self):
         chat = Chat(self, "copilot")
         chat.transcript = self.folder("home/.copilot/session-state/session-1") / "events.jsonl"
@@ -1698,7 +1739,7 @@ class HookTests(Chats):
         for event in ("PreToolUse", "PostToolUse"):
             chat.say("x" * 100_000).hook(event)
         self.assertEqual(self.everything_stored(), before)
-        self.sql("UPDATE sessions SET heard_ms = heard_ms - ?", HOUR)
+        self.later(HOUR)
         chat.hook("PreToolUse")
         self.assertEqual(self.tags(), {"Fix it": "working"})
 
@@ -1775,13 +1816,21 @@ class ConversationTests(Chats):
             chat.call(REPORT)
         self.assertCountEqual(self.stored("project"), [str(chat.folder) for chat in chats])
 
+    def test_an_announcement_is_only_for_its_own_words_and_its_own_agent(self):
+        chat = Chat(self, "codex", folder=self.folder("announced")).prompt()
+        chat.announce(REPORT)
+        Client(self, "--agent", "codex").report({**REPORT, "text": "Other words."})
+        Client(self, "--agent", "claude").report(REPORT)
+        chat.call(REPORT)
+        self.assertEqual(self.stored("project"), [str(self.project)] * 2 + [str(chat.folder)])
+
     def test_an_announcement_is_used_once_and_lapses(self):
         chat, client = Chat(self, "codex").prompt(), Client(self, "--agent", "codex", cwd="/")
         for turn in range(2):  # The hook in the background may come after the report.
             chat.announce(REPORT, tool_use_id="first")
             self.assertEqual(client.report()[0], turn > 0)
         chat.announce(REPORT, tool_use_id="second")
-        self.sql("UPDATE announcements SET announced_ms = announced_ms - 6 * 60000")
+        self.later(6 * MINUTE)
         self.assertIn(" -C ", client.report()[1])
 
     def test_neither_a_prompt_nor_a_refused_report_is_stored(self):
@@ -1817,10 +1866,7 @@ class ConversationTests(Chats):
         for end in (
             lambda chat: chat.hook("SessionEnd"),
             lambda chat: self.ok("off", "claude") and self.ok("on", "claude"),
-            lambda chat: (
-                self.sql("UPDATE sessions SET heard_ms = 1"),
-                Chat(self, "pi").hook("STOP"),
-            ),
+            lambda chat: self.later(72 * HOUR) or Chat(self, "pi").hook("STOP"),
         ):
             chat = Chat(self).prompt()
             self.assertIn(b"session-1", self.everything_stored())
@@ -1899,6 +1945,8 @@ class OpenEntryTests(Chats):
         chat = Chat(self).prompt().report("blocked", "Named.", "Tax").report("blocked", "Unnamed.")
         chat.report("done", "x", "Other").report("done", "x")
         self.assertEqual(self.tags(), {"Named.": "waiting", "Unnamed.": "waiting"})
+        chat.say("intent: Try again (Tax)").report("blocked", "Again.", "Tax")
+        self.assertEqual(list(self.tags()), ["Again.", "Unnamed.", "Named."])
         chat.report("done", "x", "TAX")
         self.assertEqual(self.tags(), {"Unnamed.": "waiting"})
 
@@ -1910,8 +1958,30 @@ class OpenEntryTests(Chats):
 
     def test_a_turn_that_is_silent_for_an_hour_has_no_result(self):
         Chat(self).start("Fix it")
-        self.sql("UPDATE sessions SET heard_ms = heard_ms - ?", HOUR)
+        self.later(59 * MINUTE)
+        self.assertEqual(self.tags(), {"Fix it": "working"})
+        self.later(MINUTE)
         self.assertEqual(self.tags(), {"Fix it": "no result"})
+
+    def test_a_block_that_was_read_waits_for_three_days(self):
+        Chat(self).prompt().report("blocked", "Stuck.").hook("Stop")
+        self.visit()
+        self.later(72 * HOUR - MINUTE)
+        self.assertEqual((self.tags(), self.ok("bell")), ({"Stuck.": "waiting"}, "1 waiting\n"))
+        self.later(MINUTE)
+        self.assertEqual((self.tags(), self.ok("bell")), ({}, ""))
+
+    def test_a_prompt_answers_only_the_blocks_of_its_own_conversation(self):
+        mine = Chat(self, session="mine").prompt().report("blocked", "Mine.")
+        Chat(self, session="other").prompt().report("blocked", "Another's.")
+        mine.prompt()
+        self.assertEqual(self.tags(), {"Another's.": "waiting"})
+
+    def test_off_ends_only_that_agents_conversations(self):
+        for agent in ("claude", "codex"):
+            Chat(self, agent).start(agent)
+        self.ok("off", "codex")
+        self.assertEqual(self.tags(), {"claude": "working", "codex": "no result"})
 
     def test_an_interrupted_turn_files_its_intent_at_the_end(self):
         Chat(self).prompt().say("intent: Cut short").hook("SessionEnd")
@@ -1920,7 +1990,7 @@ class OpenEntryTests(Chats):
     def test_an_entry_that_was_read_closes_once_nobody_is_likely_to_wait(self):
         for name, end in {
             "ended": lambda chat: chat.hook("SessionEnd"),
-            "silent": lambda _: self.sql("UPDATE sessions SET heard_ms = heard_ms - ?", 72 * HOUR),
+            "silent": lambda _: self.later(72 * HOUR),
             "off": lambda _: self.ok("off") and self.ok("on"),
         }.items():
             with self.subTest(name):
@@ -1990,9 +2060,7 @@ class OpenEntryTests(Chats):
             elif luck < 0.9:
                 self.visit(chat.folder)
             else:
-                self.sql(
-                    "UPDATE sessions SET heard_ms = heard_ms - ?", chance.choice([2, 80]) * HOUR
-                )
+                self.later(chance.choice([2, 80]) * HOUR)
             which = progress.Filter(project=str(chat.folder))
             tagged = [entry for entry in entries.page(which, 0, 999, 999) if entry.tag]
             self.assertEqual(entries.still_open(which), tagged)
@@ -2182,8 +2250,10 @@ class SetupTests(Settings):
             for event, groups in self.get(name)["hooks"].items():
                 for group in groups:
                     (hook,) = [group] if agent == "copilot" else group["hooks"]
-                    condition = f" --if {self.data}/{agent}-asking"
-                    self.assertEqual(hook["command"].replace(condition, ""), command)
+                    is_after_tool = event in ("PostToolUse", "PostToolBatch", "AfterTool")
+                    condition = f" --if {self.data}/{agent}-asking" if is_after_tool else ""
+                    wanted = command.replace(" hook ", f"{condition} hook ")
+                    self.assertEqual(hook["command"], wanted)
                     label = f"{event}:{group['matcher']}" if "matcher" in group else event
                     found.append(label + "&" if hook.get("async") else label)
             with self.subTest(agent):
@@ -2281,6 +2351,12 @@ class SetupTests(Settings):
         ):
             progress.apply(progress.CODEX, edits)
         self.assertEqual(self.snapshot(), before)
+
+    def test_an_agent_that_is_reading_its_settings_never_sees_half_of_them(self):
+        with self.put(".codex/config.toml", THEIR_TOML).open() as being_read:
+            self.ok("setup")
+            self.assertEqual(being_read.read(), THEIR_TOML)
+        self.assertIn("omit_tools_from", (self.home / ".codex/config.toml").read_text())
 
     @needs_root
     @needs("unshare")
@@ -2589,7 +2665,11 @@ class PluginTests(Settings):
             const cwd = process.cwd(), args = {{ type: "blocked", text: "Stuck." }};
             const report = ([command, ...words]) => execFileSync(command, words, {{ input:
               JSON.stringify({{ jsonrpc: "2.0", id: 1, method: "tools/call",
-                params: {{ name: "progress", arguments: args }} }}) }});"""
+                params: {{ name: "progress", arguments: args }} }}) }});
+            const until = async (tag) => {{
+              const list = () => execFileSync({json.dumps(str(self.home / RUN))}, ["list"]);
+              while (!list().includes(tag)) await new Promise((resume) => setTimeout(resume, 50));
+            }};"""
         return self.ok("--input-type=module", "-e", prelude + script, program=[TOOLS["node"]])
 
     def check(self, agent, output):
@@ -2598,7 +2678,8 @@ class PluginTests(Settings):
             self.stored("text, agent"), [(text, agent) for text in ("First", "Stuck.", "Last")]
         )
         self.assertEqual(self.tags(), {"Stuck.": "waiting", "Last": "no result"})
-        self.assertEqual(self.sql("SELECT session, state FROM sessions"), [("s", "ended")])
+        self.visit()
+        self.assertEqual(self.tags(), {})  # The conversation has ended.
 
     def test_opencodes(self):
         script = """
@@ -2618,6 +2699,13 @@ class PluginTests(Settings):
             await say("a", "intent: First");
             await event("message.part.updated", { part: call });
             await held;
+            for (const [asked, answered] of [["permission.asked", "permission.replied"],
+                ["question.asked", "question.rejected"]]) {
+              await event(asked, { id: asked, sessionID });
+              await until("waiting");
+              await event(answered, { requestID: asked, sessionID });
+              await until("working");
+            }
             report(config.mcp.progress.command);
             await say("b", "intent: Last");
             await event("session.idle", { sessionID });
@@ -2673,11 +2761,14 @@ class LayoutTests(unittest.TestCase):
 
 
 class Reading(Scratch):
-    def open(self, width=60, height=9, mode=progress.Mode.LIST, now=NOON + 3 * HOUR):
+    def setUp(self):
+        super().setUp()
+        self.set_clock(NOON + 3 * HOUR)
+
+    def open(self, width=60, height=9, mode=progress.Mode.LIST):
         journal = self.enter(contextlib.closing(progress.Journal(str(self.data), wait=0)))
         self.reader = progress.Reader(journal, str(self.project), mode)
         self.resize(width, height)
-        self.now = now
         return self.look()
 
     def resize(self, width, height):
@@ -2685,7 +2776,7 @@ class Reading(Scratch):
 
     def look(self):
         """Return the screen as text, once the reader has caught up."""
-        self.reader.poll(self.now)
+        self.reader.poll(progress.now_ms())
         self.reader.arrange(progress.body_size(self.size))
         while self.reader.is_loading:
             self.reader.arrange(progress.body_size(self.size))
@@ -2713,12 +2804,12 @@ class Reading(Scratch):
 class ScreenTests(Reading):
     def setUp(self):
         super().setUp()
+        self.set_clock(NOON - 18 * HOUR)
         self.add("Prices are rounded once.", ms=NOON - 72 * HOUR, step="Checkout")
         self.visit()
-        self.sql("UPDATE visits SET visited_ms = ?", NOON - 18 * HOUR)
+        self.set_clock(NOON + 3 * HOUR)
         self.add("Stuck.", kind="blocked", project=self.home / "api", ms=NOON - HOUR)
         self.add("Elsewhere.", project=self.home / "docs", ms=NOON + 2 * HOUR)
-        self.sql("UPDATE switches SET since_ms = 0")
         chat = Chat(self).prompt().say("intent: Wire refunds (Refunds)", NOON - 14 * HOUR)
         chat.say("intent: Refund gift cards (Refunds)", NOON - 13 * HOUR).hook("Stop")
         text = "移行には管理者のパスワードが必要です。担当者に確認してください。"
@@ -2834,7 +2925,7 @@ class ReaderTests(Reading):
     def test_days_follow_midnight(self):
         self.numbered(1, 1)
         self.assertIn(" Today\n▌12:00  done", self.open())
-        self.now += 24 * HOUR
+        self.later(24 * HOUR)
         self.assertIn(" Yesterday\n▌12:00  done", self.look())
 
     def test_the_divider_stays_put_while_open_and_never_moves_back(self):
@@ -2885,6 +2976,20 @@ class ReaderTests(Reading):
         self.assertEqual(self.open().count("waiting"), 2)
         chat.prompt()
         self.assertNotIn("waiting", self.look())
+
+    def test_passing_time_changes_a_tag_while_the_reader_is_open(self):
+        Chat(self).start("Fix it")
+        self.assertIn("working", self.open())
+        self.later(HOUR)
+        self.assertIn("no result", self.look())
+
+    def test_w_keeps_to_the_filter(self):
+        self.add("Red paint.", "Blue paint.", "Red wall.", kind="blocked")
+        self.open(height=20)
+        self.press("/", *"red", "Enter")
+        for text in ("Red paint.", "Red wall."):
+            self.press("w")
+            self.assertIn(text, self.selected())
 
     def test_the_selection_stays_in_view_after_a_resize(self):
         self.numbered(1, 50)
@@ -2976,6 +3081,17 @@ class ReaderTests(Reading):
             self.assertIn(f"Entry {number}.", self.selected(), key)
         self.assertLess(len(self.reader.visit.listing.stretch.entries), 50)
 
+    def test_each_key_that_scrolls_down_has_one_that_scrolls_back(self):
+        self.numbered(1, 100)
+        self.open(height=10)
+        self.press(" ", " ")
+        for down, up in (("^D", "^U"), (" ", "b"), ("PgDn", "PgUp")):
+            with self.subTest(up):
+                screens = [self.look(), self.press(down), self.press(up)]
+                before, below, back = (re.findall(r"Entry \d+", each) for each in screens)
+                self.assertLess(below[0], before[0])
+                self.assertEqual(back, before)
+
     def test_an_entry_taller_than_the_window_scrolls(self):
         words = [f"w{n:02}" for n in range(100)]
         self.add("Older.", " ".join(words), "Newer.")
@@ -3002,6 +3118,22 @@ class ReaderTests(Reading):
                 output = self.ok("-c", command, program=["/bin/sh"])
                 self.assertEqual(output.splitlines(), [str(folder), "resume", session])
                 self.assertEqual(os.listdir(folder), [])
+
+    def test_each_agent_has_its_own_resume_command(self):
+        for command in (
+            "claude --resume s",
+            "codex resume s",
+            "gemini --resume s",
+            "opencode --session s",
+            "copilot --resume=s",
+            "qwen --resume s",
+            "kilo --session s",
+            "pi --session s",
+        ):
+            with self.subTest(command):
+                Chat(self, command.split()[0], "s").prompt().report("done", "Finished.").end()
+                self.open(200, 20)
+                self.assertIn(f" cd {self.project} && {command}\n", self.press("Enter"))
 
     def test_enter_says_when_there_is_nowhere_to_go(self):
         Chat(self, session="--dangerous").start("Fix it")
