@@ -3,8 +3,8 @@
     python3 .ci/bench.py [peers] [scale] [hooks] [pipes] [turns]
 
 Each figure is a median of runs that take turns with those they are compared to. The peers are
-installed in the temporary folder, and everything runs in a scratch HOME. `turns` runs the real
-agents, and needs the rig.
+installed in the temporary folder, and everything runs in a scratch HOME. `scale` needs this
+repository's history, and `turns` needs the rig.
 """
 
 import contextlib
@@ -13,7 +13,6 @@ import json
 import os
 import random
 import select
-import shlex
 import shutil
 import sqlite3
 import statistics
@@ -23,20 +22,26 @@ import sys
 import tempfile
 import termios
 import time
+from datetime import datetime, timezone
 from pathlib import Path
 
 sys.dont_write_bytecode = True
-sys.path += [str(Path(__file__).resolve().parent / folder) for folder in ("..", "rig")]
+sys.path.append(str(Path(__file__).resolve().parent / "rig"))
 from machine import AGENTS, Machine  # noqa: E402
-
-import progress  # noqa: E402
-from test_progress import TOOL_NAMES, record  # noqa: E402
 
 HERE = Path(__file__).resolve().parent
 PLAIN = [sys.executable, "-I", "-S", str(HERE.parent / "progress.py")]
 PEERS = Path(tempfile.gettempdir(), f"progress-bench-peers-{os.getuid()}")
 REPORT = {"type": "done", "text": "Refunds now reach the ledger.", "step": "Refunds"}
 WORDS = "the parser ledger refunds now accepts rejects empty files staging migration 漢字 tests"
+PLUGIN = "~/.claude/skills/progress/.claude-plugin/plugin.json"
+HOOKS = {  # Where `setup` registers an agent's hooks, and the name of our tool there.
+    "claude": (PLUGIN, "mcp__plugin_progress_progress__progress"),
+    "codex": ("~/.codex/hooks.json", "mcp__progress__progress"),
+    "gemini": ("~/.gemini/extensions/progress/hooks/hooks.json", "mcp_progress_progress"),
+    "copilot": ("~/.copilot/hooks/progress.json", "progress-progress"),
+    "qwen": ("~/.qwen/extensions/progress/qwen-extension.json", "mcp__progress__progress"),
+}
 
 
 # === Measuring ===================================================================================
@@ -83,6 +88,16 @@ def row(label, *values):
 
 def launcher():
     return os.path.expanduser("~/.local/share/progress/run")
+
+
+def registered_hook(agent, event):
+    group = json.loads(Path(HOOKS[agent][0]).expanduser().read_text())["hooks"][event][-1]
+    return ["/bin/sh", "-c", group.get("hooks", [group])[0]["command"]]
+
+
+def registered_server():
+    server = json.loads(Path(PLUGIN).expanduser().read_text())["mcpServers"]["progress"]
+    return [server["command"], *server["args"]]
 
 
 def payload(event, **more):
@@ -140,8 +155,8 @@ def install_peers():
 def peers():
     memory_server = PEERS / "node_modules/@modelcontextprotocol/server-memory/dist/index.js"
     commands = {
-        "Progress": [launcher(), *progress.serve_arguments("claude", os.path.abspath("journal"))],
-        "as a script": [*PLAIN, "serve"],
+        "Progress": registered_server(),
+        "as a script": [*PLAIN, "serve", "--home", "journal"],
         "floor": [*PLAIN[:3], HERE / "bench_peers.py", "floor"],
         "SDK": [PEERS / "bin/python", HERE / "bench_peers.py", "sdk"],
         "server-memory": [shutil.which("node"), memory_server],
@@ -155,9 +170,9 @@ def peers():
     row("one durable report, ms", *reports, "not durable")
     row("  times the floor", *(ms / reports[2] for ms in reports))
     # A wired agent's hook has just written, so the server finds the journal changed.
-    hook = [launcher(), *progress.hook_arguments("claude", os.path.abspath("journal"))]
-    run(hook, payload("UserPromptSubmit"))
-    announcement = payload("PreToolUse", tool_name=TOOL_NAMES["claude"], tool_input=REPORT)
+    hook = registered_hook("claude", "PreToolUse")
+    run(registered_hook("claude", "UserPromptSubmit"), payload("UserPromptSubmit"))
+    announcement = payload("PreToolUse", tool_name=HOOKS["claude"][1], tool_input=REPORT)
     trials = (lambda s=s: run(hook, announcement) or timed(s.report) for s in sessions[:4])
     row("the same after a hook, ms", *compare(100, *trials))
     row("peak memory, MB", *(peak_mb(session.process) for session in sessions))
@@ -195,38 +210,43 @@ class Reader:
 def fill(size, visited=True):
     """Return the command for a journal of 20 projects, with a conversation for each 20 entries.
 
-    The last ten conversations are still alive. The rest are over, or have been silent for days.
+    Hooks would take an hour to write that. So it is made in the format of release 2.0, which
+    every later one opens. The last ten conversations are alive, and the rest are over.
     """
     home, chance = os.path.abspath(f"journal-{size}-{visited}"), random.Random(size)
+    released = subprocess.check_output(["git", "-C", HERE, "show", "779ea39:progress.py"])
+    subprocess.run([*PLAIN[:3], "-", "on", "--home", home], input=released, capture_output=True)
     projects = [os.getcwd(), *(f"/projects/{number}" for number in range(19))]
     count = size // 20
-    with contextlib.closing(progress.Journal(home)) as journal, journal.writing():
-        for number in range(count):
-            is_alive, path = number >= count - 10, projects[number % 20 if visited else 0]
-            if number == count - 10 and visited:
-                for each in projects:
-                    journal.entries.end_visit(each, size)
-            ms = progress.now_ms() - (0 if is_alive else 4 * progress.DAY)
-            state = chance.choice(
-                ["stopped", "running"] if is_alive else ["ended"] * 9 + ["running"]
-            )
-            facts = dict.fromkeys(("worktree", "tmux", "pane"), "")
-            facts.update(id=number + 1, agent="claude", session=str(number), state=state)
-            facts.update(project=path, folder=path, state_ms=ms, heard_ms=ms)
-            conversation = progress.Conversation(**facts, last_entry=0, entry_at_prompt=0)
-            journal.conversations.save(conversation)
-            project = progress.Project(path=projects[0] if number == count - 1 else path)
-            source = progress.Source(agent="claude", project=project, conversation=number + 1)
-            for turn in range(20):
-                kind = chance.choices(["done", "intent", "blocked"], [10, 10, 1])[0]
-                text = " ".join(chance.choices(WORDS.split(), k=chance.randint(5, 20)))
-                words = progress.Words(
-                    kind=kind, text=text if number or turn else "QQQQQQ", step=""
-                )
-                journal.entries.append(words, source, ms)
-                if turn == 15:
-                    journal.conversations.note_answer(conversation)
-    return [launcher(), "--home", home]
+    with contextlib.closing(sqlite3.connect(f"{home}/progress.sqlite3")) as db, db:
+        for number in range(1, count + 1):
+            is_alive = number > count - 10
+            path = projects[(number - 1) % 20 if visited and number < count else 0]
+            if number == count - 9 and visited:
+                seen = "seen_id = ?, visited_ms = 1, unread = 0, unread_blocked = 0"
+                db.execute(f"UPDATE visits SET {seen}", [20 * number - 20])
+            add_conversation(db, chance, number, path, is_alive)
+    command = [launcher(), "--home", home]
+    row(f"first opening, {size:,} entries, ms", timed(run, [*command, "count"]))
+    return command
+
+
+def add_conversation(db, chance, number, path, is_alive):
+    ms = int((time.time() - (0 if is_alive else 4 * 86400)) * 1000)
+    state = chance.choice(["stopped", "running"] if is_alive else ["ended"] * 9 + ["running"])
+    db.execute(
+        "INSERT INTO sessions VALUES (?, 'claude', ?, ?, '', ?, '', '', ?, ?, 0, ?, ?, ?)",
+        (number, str(number), path, path, state, ms, ms, 20 * number, 20 * number - 4),
+    )
+    for entry in range(20 * number - 19, 20 * number + 1):
+        kind = chance.choices(["done", "intent", "blocked"], [10, 10, 1])[0]
+        text = " ".join(chance.choices(WORDS.split(), k=chance.randint(5, 20)))
+        values = (entry, path, ms, kind, text if entry > 1 else "QQQQQQ")
+        db.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, NULL, 'claude', NULL)", values)
+        db.execute("INSERT INTO origins VALUES (?, ?)", (entry, number))
+        after = 20 * number - entry
+        if (kind == "blocked" and after < 4) or (kind == "intent" and not after):
+            db.execute("INSERT INTO unsettled VALUES (?, ?, ?)", (entry, number, path))
 
 
 def in_reader(command, keys, until):
@@ -250,6 +270,13 @@ def scale():
     lines += ["list --open", "list --open --all", "list --blocked --new", "projects", "status"]
     for line in [*lines, "report done Fine."]:
         both(line, 20, lambda journal, line=line: timed(run, [*journal, *line.split()]))
+    for event in ("UserPromptSubmit", "PreToolUse", "Stop"):
+        source = payload(event)
+        both(f"hook: {event}", 20, lambda j, s=source: timed(run, [*j, "hook", "claude"], s))
+    servers = {journal[-1]: Session([*journal, "serve"]) for journal in journals}
+    both("a report through the server", 200, lambda journal: timed(servers[journal[-1]].report))
+    for server in servers.values():
+        server.close()
     both("reader: opening", 20, lambda journal: in_reader(journal, b"", b""))
     both("reader: opening on the overview", 20, lambda j: in_reader([*j, "--all"], b"", b""))
     both("reader: p", 20, lambda journal: in_reader(journal, b"p", b"Projects"))
@@ -284,6 +311,20 @@ def scale():
 # === Hooks and pipes =============================================================================
 
 
+def record(agent, text, key):
+    """Return what an agent's transcript holds for a reply."""
+    item = {"type": "AgentMessage", "id": key, "content": [{"type": "Text", "text": text}]}
+    blocks = [{"type": "text", "text": text}]
+    forms = {
+        "claude": {"type": "assistant", "uuid": key, "message": {"content": blocks}},
+        "codex": {"type": "event_msg", "payload": {"type": "item_completed", "item": item}},
+        "gemini": {"type": "gemini", "id": key, "content": text},
+        "copilot": {"type": "assistant.message", "id": key, "data": {"content": text}},
+        "qwen": {"type": "assistant", "uuid": key, "message": {"parts": [{"text": text}]}},
+    }
+    return {"timestamp": datetime.now(timezone.utc).isoformat("T", "milliseconds"), **forms[agent]}
+
+
 def write_transcript(agent, path, size):
     """Write replies, one in twenty with an intent, and tool results of up to 8 KB."""
     chance = random.Random(size)
@@ -296,47 +337,40 @@ def write_transcript(agent, path, size):
 
 
 def time_hooks(agent, size):
-    """Time the command that `setup` registers, beside a Python that only imports."""
-    home, path = progress.find_home(None), Path(f"{agent.name}-{size}.jsonl").resolve()
-    line = shlex.join([launcher(), *progress.hook_arguments(agent.name, home)])
-    hook, more = ["/bin/sh", "-c", f"{line} 2>/dev/null || true"], {"session_id": str(size)}
-    if agent.name in TOOL_NAMES:
-        write_transcript(agent.name, path, size)
-        more["transcript_path"] = str(path)
+    """Time the commands that `setup` registers, beside a Python that only imports."""
+    path = Path(f"{agent}-{size}.jsonl").resolve()
+    write_transcript(agent, path, size)
+    prompt, tool, stop = ("UserPromptSubmit", "PreToolUse", "Stop")
+    if agent == "gemini":
+        prompt, tool, stop = ("BeforeAgent", "BeforeTool", "AfterAgent")
 
-    def event(moment, **fields):
-        name = next(e.name for e in agent.events if e.moment is moment and (fields or not e.when))
-        source = payload(name, **more, **fields)
-        return lambda: timed(run, hook, source)
+    def event(name, **fields):
+        source = payload(name, session_id=str(size), transcript_path=str(path), **fields)
+        command = registered_hook(agent, name)
+        return lambda: timed(run, command, source)
 
     def with_intent():
-        said = record(agent.name, "intent: Test the parser (Parser)", str(time.time_ns()))
+        said = record(agent, "intent: Test the parser (Parser)", str(time.time_ns()))
         with path.open("a") as file:
             print(json.dumps(said), file=file)
-        return timed(
-            run,
-            hook,
-            payload(tool_name, **more, records=[] if agent.name in TOOL_NAMES else [said]),
-        )
+        return event(tool)()
 
-    moment = progress.Moment
-    tool_name = next(e.name for e in agent.events if e.moment is moment.TOOL and not e.when)
-    first_pass = event(moment.PROMPT)()
-    report = event(moment.REPORT, tool_name=TOOL_NAMES.get(agent.name), tool_input=REPORT)
+    first_pass = event(prompt)()
+    report = event(tool, tool_name=HOOKS[agent][1], tool_input=REPORT)
     bare = [*PLAIN[:3], "-c", "import json, sqlite3"]
-    trials = (event(moment.PROMPT), with_intent, event(moment.TOOL), report, event(moment.STOP))
-    *times, floor = compare(15, *trials, lambda: timed(run, bare))
-    row(f"{agent.name}, {size:,} bytes", first_pass, *times, floor)
+    trials = (event(prompt), with_intent, event(tool), report, event(stop))
+    row(f"{agent}, {size:,} bytes", first_pass, *compare(15, *trials, lambda: timed(run, bare)))
+    path.unlink()
 
 
 def hooks():
+    run([*PLAIN, "setup", *HOOKS])
     row(
         "\nhooks, ms", "first pass", "prompt", "new intent", "tool", "report", "stop", "bare Python"
     )
-    for agent in progress.AGENTS.values():
-        for size in (100_000, 100_000_000) if agent.name in TOOL_NAMES else (0,):
+    for agent in HOOKS:
+        for size in (100_000, 100_000_000):
             time_hooks(agent, size)
-            Path(f"{agent.name}-{size}.jsonl").unlink()
 
 
 def pipes():

@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from drive import AGENTS_DIR
+
 HERE = Path(__file__).resolve().parent
 AGENTS = ["claude", "codex", "gemini", "opencode", "copilot", "qwen", "kilo", "pi"]
 
@@ -24,6 +26,7 @@ class Machine:
         self.program.parent.mkdir(parents=True)
         shutil.copy(HERE.parent.parent / "progress.py", self.program)
         self.environment = {"HOME": str(self.home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
+        self.environment["RIG_AGENTS"] = str(AGENTS_DIR)
         self.git("init", self.project)
         self.git("-C", self.project, "commit", "--allow-empty", "-m", "Start")
         self.git("-C", self.project, "worktree", "add", "-b", "fix-tax", self.worktree)
