@@ -2984,7 +2984,9 @@ class ReaderTests(Reading):
         self.assertIn("no result", self.look())
 
     def test_w_keeps_to_the_filter(self):
-        self.add("Red paint.", "Blue paint.", "Red wall.", kind="blocked")
+        self.add("Red paint.", kind="blocked")
+        self.add("Red door.")
+        self.add("Blue paint.", "Red wall.", kind="blocked")
         self.open(height=20)
         self.press("/", *"red", "Enter")
         for text in ("Red paint.", "Red wall."):
