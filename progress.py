@@ -399,8 +399,6 @@ CONFIG_FOLDER = "${XDG_CONFIG_HOME:-~/.config}"
 
 def expand(path: str) -> str:
     """Fill in a leading `${VARIABLE:-default}`. A value that is empty or relative is ignored."""
-    if not path.startswith("${"):
-        return path
     variable, _, rest = path[2:].partition(":-")
     default, _, below = rest.partition("}")
     value = os.environ.get(variable, "")
@@ -1466,15 +1464,13 @@ def unwrapped(text: str) -> str:
 # === Settings files: adding our part to a file, and taking it out again. No I/O. =================
 
 SIGNATURE = "Written by `progress setup`; `progress setup --remove` takes it away."
-OLD_LOADER = "sys.pycache_prefix, __file__ = "  # Release 1.0 started Python with this.
 OUR_ARGUMENTS = r"\bhook\W+\w+\W+--home\b|\bserve\W+-C\W+--agent\b"
 NOT_OUR_SERVER = "another MCP server there is named progress"
 
 
 def is_ours(text: str) -> bool:
     """Recognise a file, a hook or a server that a `setup` wrote, however its command is quoted."""
-    starts_progress = "/progress/run" in text or OLD_LOADER in text
-    return SIGNATURE in text or (starts_progress and bool(re.search(OUR_ARGUMENTS, text)))
+    return SIGNATURE in text or ("/progress/run" in text and bool(re.search(OUR_ARGUMENTS, text)))
 
 
 class OwnFile(Record):
@@ -1506,7 +1502,6 @@ class JsonFile(Record):
     template: str
     keeps_places: bool = False  # A group of hooks must not move up when one of ours goes.
     blank: str = "{}"  # The least that the agent accepts.
-    has_lock: bool = False  # Running agents rewrite it too, each holding the folder `PATH.lock`.
 
     def wire(self, text: str, part: str) -> str:
         settings, ours = parse_settings(text), json.loads(part)
@@ -1765,7 +1760,6 @@ class Agent(Record):
     folder: str
     package: str = ""  # What tells its command from other programs of that name.
     files: Sequence[SettingsFile]  # In their templates, `$NAME` stands for a value from `fill`.
-    retired: Sequence[SettingsFile] = ()  # Where release 1.0 wired it, and this one does not.
     events: Sequence[Event]
     hook_fields: Json = {}  # What each hook needs besides its command.
     groups_hooks: bool = True
@@ -1855,10 +1849,6 @@ CLAUDE = Agent(
     clients=["claude-code"],
     folder="${CLAUDE_CONFIG_DIR:-~/.claude}",
     files=[OwnFile(path="skills/progress/.claude-plugin/plugin.json", template=CLAUDE_PLUGIN)],
-    retired=[
-        JsonFile(path="settings.json", template=ALLOW_RULE),
-        JsonFile(path="${CLAUDE_CONFIG_DIR:-~}/.claude.json", template="{}", has_lock=True),
-    ],
     events=CLAUDE_EVENTS,
     start_variable="CLAUDE_PROJECT_DIR",
     speech=[CLAUDE_SPEECH],
@@ -2229,7 +2219,7 @@ def agent_name(*candidates: object) -> str:
 
 
 def path_in(agent: Agent, path: str) -> str:
-    return os.path.join(expand(agent.folder), expand(path))
+    return os.path.join(expand(agent.folder), path)
 
 
 # === MCP server: the one tool, over stdio, in both eras of the protocol. =========================
@@ -2827,8 +2817,7 @@ class Hook:
             conversation = self.stored_conversation()
             heard_ms = (conversation or journal.switches.evidence(name)).heard_ms
             clock_was_fast = journal.switches.since_ms(name) > now_ms()
-        # The wiring of release 1.0 asks for the instruction at SessionStart.
-        if self.moment is Moment.PROMPT or self.event.name == "SessionStart":
+        if self.moment is Moment.PROMPT:
             context = fill(self.agent.context, EVENT=self.event.name, TEXT=INSTRUCTION)
             write_out(context.encode() + b"\n")
         findings = self.listen(conversation)
@@ -3054,8 +3043,6 @@ python={python}
 [ -x "$python" ] || python=python3
 exec "$python" -I -S {folder} "$@"
 """
-OLD_BYTECODE = "${XDG_CACHE_HOME:-~/.cache}/progress-bytecode"  # Release 1.0 left these two.
-OLD_NOTES = "found-empty.json"
 
 
 def in_launcher(name: str) -> str:
@@ -3115,16 +3102,6 @@ def remove_unused_launcher(journal: Journal) -> None:
         data_folder = os.path.dirname(expand(LAUNCHER_FOLDER))
         remove_empty_folders(expand(LAUNCHER_FOLDER), below=data_folder)
         remove_empty_folders(data_folder, below=os.path.expanduser("~"))
-
-
-def remove_old_leftovers(home: str) -> None:
-    import shutil
-
-    bytecode = expand(OLD_BYTECODE)
-    if os.path.isdir(bytecode) and not any(OLD_LOADER in wiring_of(a) for a in AGENTS.values()):
-        shutil.rmtree(bytecode, ignore_errors=True)
-        remove_empty_folders(os.path.dirname(bytecode), below=os.path.expanduser("~"))
-    remove_file(os.path.join(home, OLD_NOTES))
 
 
 def remove_empty_folders(folder: str, below: str) -> None:
@@ -3240,24 +3217,19 @@ def peek(path: str) -> str:
 
 
 def wiring_of(agent: Agent) -> str:
-    """Return the text of those of an agent's files that hold any wiring of ours, new or old."""
-    texts = [peek(path_in(agent, file.path)) for file in [*agent.files, *agent.retired]]
+    """Return the text of those of an agent's files that hold any wiring of ours."""
+    texts = [peek(path_in(agent, file.path)) for file in agent.files]
     return "".join(filter(is_ours, texts))
-
-
-def edit_of(agent: Agent, file: SettingsFile, home: str, removes: bool) -> Edit:
-    part = our_part(agent, file, home)
-    return Edit(path=path_in(agent, file.path), file=file, part=part, removes=removes)
 
 
 def plan(agent: Agent, home: str, remove: bool) -> list[Edit]:
     """Return the edits that would wire an agent, or unwire it."""
     if remove and not wiring_of(agent):
         return []  # Even a rule that allows `progress` is then another product's.
-    edits = [edit_of(agent, file, home, removes=remove) for file in agent.files]
-    for file in agent.retired:
-        if OLD_LOADER in peek(path_in(agent, file.path)):
-            edits.append(edit_of(agent, file, home, removes=True))
+    edits = []
+    for file in agent.files:
+        path, part = path_in(agent, file.path), our_part(agent, file, home)
+        edits.append(Edit(path=path, file=file, part=part, removes=remove))
     return [edit for edit in edits if edit.is_needed()]
 
 
@@ -3266,7 +3238,7 @@ def apply(agent: Agent, edits: Sequence[Edit]) -> None:
     done: list[tuple[Edit, str]] = []
     try:
         for edit in edits:
-            with edit.explaining_errors(), agents_lock(edit):
+            with edit.explaining_errors():
                 old = read_file(edit.path)
                 put(agent, edit, edit.change(old))
                 done.append((edit, old))
@@ -3290,23 +3262,6 @@ def put(agent: Agent, edit: Edit, text: str) -> None:
     if not text and isinstance(edit.file, JsonFile):
         text = edit.file.blank + "\n"
     write_file(path, text)
-
-
-@contextmanager
-def agents_lock(edit: Edit) -> Iterator[None]:
-    if not (isinstance(edit.file, JsonFile) and edit.file.has_lock):
-        yield
-        return
-    for _ in range(200):  # The agent too takes a lock of ten seconds as abandoned.
-        with suppress(FileExistsError):
-            os.mkdir(edit.path + ".lock")
-            break
-        time.sleep(0.05)
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            os.rmdir(edit.path + ".lock")
 
 
 def wire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
@@ -4889,7 +4844,6 @@ def set_up_launcher(args: Args, journal: Journal) -> None:
 
 
 def finish_setup(args: Args, journal: Journal, changed: Sequence[Agent]) -> None:
-    remove_old_leftovers(journal.home)
     if args.remove:
         remove_unused_launcher(journal)
     for agent in changed:

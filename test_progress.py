@@ -1676,7 +1676,6 @@ class HookTests(Chats):
 
         for agent, event, payload, answer in (
             ("claude", "UserPromptSubmit", {}, context("UserPromptSubmit")),
-            ("claude", "SessionStart", {}, context("SessionStart")),  # As release 1.0 wired it.
             ("claude", "UserPromptSubmit", {"prompt": "<task-notification>\nDone"}, None),
             ("codex", "UserPromptSubmit", {}, context("UserPromptSubmit")),
             ("gemini", "BeforeAgent", {}, context("BeforeAgent")),
@@ -1719,13 +1718,7 @@ class HookTests(Chats):
             with self.subTest(who):
                 self.ok("off", *who)
                 before, chat = self.everything_stored(), Chat(self).say("intent: Unheard")
-                for event in (
-                    "UserPromptSubmit",
-                    "SessionStart",
-                    "PreToolUse",
-                    "Stop",
-                    "SessionEnd",
-                ):
+                for event in ("UserPromptSubmit", "PreToolUse", "Stop", "SessionEnd"):
                     self.assertIsNone(chat.hook(event))
                 chat.announce(REPORT)
                 self.ok("hook", "claude", input="garbage")
@@ -2135,11 +2128,6 @@ env = { "A.B" = "c", d.e = true }
 
 PLUGIN = ".claude/skills/progress/.claude-plugin/plugin.json"
 RUN = ".local/share/progress/run"
-LOADER_OF_1_0 = (
-    "import sys, importlib.machinery as m; sys.pycache_prefix, __file__ = sys.argv[1:3]; "
-    "del sys.argv[:2]; code = m.SourceFileLoader(__name__, __file__).get_code(__name__); "
-    "sys.pycache_prefix = None; exec(code)"
-)
 
 
 class Settings(Scratch):
@@ -2490,78 +2478,6 @@ class SetupTests(Settings):
                 server = after["mcp_servers"].pop("progress")
                 self.assertEqual(server["args"][-1], '/it\'s "a" \\ é\n\x7f')
                 self.assertEqual(after, {"mcp_servers": {}, **tomllib.loads(text)})
-
-
-class UpgradeTests(Settings):
-    def setUp(self):
-        """Wire four agents as release 1.0 did."""
-        super().setUp()
-        self.live_in()
-        self.before = self.snapshot()
-        cache = self.put(".cache/progress-bytecode/progress.pyc", "").parent
-        self.put(".config/progress/found-empty.json", {})
-
-        def command(*words):
-            python = [sys.executable, "-I", "-S", "-B", "-c", LOADER_OF_1_0]
-            return [*python, str(cache), FILE, *words, "--home", str(self.data)]
-
-        def server(agent):
-            program, *args = command("serve", "-C", ".", "--agent", agent)
-            return {"command": program, "args": args}
-
-        def hooks(agent, *events):
-            line = shlex.join(command("hook", agent)) + " 2>/dev/null || true"
-            return {event: [{"hooks": [{"type": "command", "command": line}]}] for event in events}
-
-        for agent, name in (("claude", ".claude/settings.json"), ("codex", ".codex/hooks.json")):
-            ours = hooks(agent, "SessionStart", "PreToolUse", "Stop")
-            self.put(name, {"hooks": {**ours, "Stop": [THEIR_HOOK, *ours["Stop"]]}})
-        allowed = {"permissions": {"allow": ["mcp__progress__progress"]}}
-        self.put(".claude/settings.json", {**self.get(".claude/settings.json"), **allowed})
-        self.put(".claude.json", {"mcpServers": {"progress": server("claude")}, "projects": {}})
-        table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in server("codex").items())
-        self.put(".codex/config.toml", f"{THEIR_TOML}\n[mcp_servers.progress]\n{table}")
-        extension = {"name": "progress", "mcpServers": {"progress": server("gemini")}}
-        self.put(".gemini/extensions/progress/gemini-extension.json", extension)
-        self.put(".gemini/extensions/progress/hooks/hooks.json", {"hooks": hooks("gemini", "Stop")})
-        self.put(".config/opencode/plugins/progress.js", json.dumps(command("hook", "opencode")))
-        self.ok("on")
-
-    def files_with(self, text):
-        return [path for path, (_, _, data) in self.snapshot().items() if data and text in data]
-
-    def test_the_old_wiring_still_files_and_is_no_fault(self):
-        chat = Chat(self).say("intent: Still heard")
-        hook = self.get(".claude/settings.json")["hooks"]["Stop"][1]["hooks"][0]["command"]
-        self.ok(program=["/bin/sh", "-c", hook], input=json.dumps(chat.payload("Stop")))
-        server = self.get(".claude.json")["mcpServers"]["progress"]
-        call = json.dumps(request("tools/call", name="progress", arguments=REPORT))
-        self.ok(*server["args"], program=[server["command"]], input=call)
-        self.assertEqual(self.stored(), ["Still heard", REPORT["text"]])
-        self.assertRegex(self.ok("status"), r"\A[^!]*claude +on, wiring out of date[^!]*\Z")
-
-    def test_setup_leaves_only_the_new_wiring_and_loses_no_intent(self):
-        chat = Chat(self).say("intent: Said just before")
-        self.ok("setup")
-        chat.hook("Stop")
-        self.assertEqual(
-            (self.files_with(b"pycache_prefix, __file__ = sys"), self.stored()),
-            ([], ["Said just before"]),
-        )
-        self.assertEqual(self.get(".claude/settings.json"), {"hooks": {"Stop": [THEIR_HOOK]}})
-        self.assertNotIn("SessionStart", self.get(".codex/hooks.json")["hooks"])
-        self.assertEqual((self.home / ".codex/config.toml").read_text().count('command = "/'), 1)
-        self.assertEqual(
-            ((self.home / ".cache").exists(), os.listdir(self.data)), (False, [self.file.name])
-        )
-
-    def test_remove_leaves_nothing_of_either(self):
-        self.ok("setup", "codex")
-        self.ok("setup", "--remove")
-        self.assertEqual(self.get(".claude.json"), {"projects": {}})
-        after = self.snapshot()
-        del after[self.home / ".claude.json"], self.before[self.home / ".claude.json"]
-        self.assertEqual(after, self.before)
 
 
 class LauncherTests(Settings):
