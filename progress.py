@@ -38,6 +38,7 @@ import sqlite3
 import sys
 import time
 from binascii import crc32
+from bisect import bisect_left, bisect_right
 from contextlib import closing, contextmanager, suppress
 from datetime import date, datetime
 from enum import Enum
@@ -972,21 +973,12 @@ class Entries:
                 self.run("INSERT INTO unsettled VALUES (:entry, :conversation, :project)", **row)
         return entry_id
 
-    def page(
-        self, which: Filter, after: int, upto: int, limit: int, oldest: bool = False
-    ) -> list[Entry]:
-        """Return the newest entries with `after < id <= upto`, or the oldest, in that order."""
-        rows = self.select(
-            f"""SELECT {ENTRY_COLUMNS} FROM {self.index(which)} {TAG_FACTS}
-            WHERE entries.project = :project AND entries.id > :after AND entries.id <= :upto
-            AND {self.test(which)} ORDER BY entries.id {"ASC" if oldest else "DESC"}
-            LIMIT :limit""",
-            which,
-            after=after,
-            upto=upto,
-            limit=limit,
-        )
-        return [entry_from(row) for row in rows]
+    def ids(self, which: Filter, after: int, below: int, limit: int) -> list[int]:
+        """Return the highest ids that lie between two others, highest first."""
+        sql = f"""SELECT id FROM {self.index(which)}
+            WHERE project = :project AND id > :after AND id < :below AND {self.test(which)}
+            ORDER BY id DESC LIMIT :limit"""
+        return [row[0] for row in self.select(sql, which, after=after, below=below, limit=limit)]
 
     def count(self, which: Filter, after: int, upto: int = MAX_ID) -> int:
         sql = f"""SELECT count(*) AS total FROM {self.index(which)}
@@ -994,11 +986,11 @@ class Entries:
         (row,) = self.select(sql, which, after=after, upto=upto)
         return int(row["total"])
 
-    def again(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Return those of these entries that are still there, with the tags they have now."""
-        sql = f"SELECT {ENTRY_COLUMNS} FROM entries {TAG_FACTS} WHERE entries.id = :id"
-        with self.database.transaction(write=False):
-            return [entry_from(row) for entry in entries for row in self.run(sql, id=entry.id)]
+    def with_ids(self, ids: Iterable[int]) -> list[Entry]:
+        """Return those of these entries that are still there, newest first."""
+        sql = f"""SELECT {ENTRY_COLUMNS} FROM entries {TAG_FACTS}
+            WHERE entries.id IN ({", ".join(map(str, ids))}) ORDER BY entries.id DESC"""
+        return [entry_from(row) for row in self.run(sql)]
 
     def still_open(self, which: Filter) -> list[Entry]:
         """Return the open entries, newest first. The project may be EVERYWHERE."""
@@ -3521,58 +3513,47 @@ def counts(new: int, waiting: int) -> Line:
 
 # === Reader: what is loaded, what is selected, and what each key does. No curses. ================
 
-SEARCH_STRIDE = 5000  # Ids that one query may search: it holds a lock, and keys wait for it.
-
 
 class Size(Record):
     width: int
     height: int
 
 
-class Stretch:
-    """The entries around the reader's place, newest first: each match with `low < id <= high`."""
+class Matches:
+    """The ids of a filter's entries, in rising order: from as far down as needed, to the newest."""
 
-    def __init__(self, stored: Entries, which: Filter, newest_id: int) -> None:
+    def __init__(self, stored: Entries, which: Filter) -> None:
         self.stored = stored
         self.which = which
-        self.newest_id = newest_id
-        self.start_at(newest_id)
+        self.forget()
 
-    def start_at(self, entry_id: int) -> None:
-        self.entries: list[Entry] = []
-        self.low = self.high = entry_id
+    def forget(self) -> None:
+        self.ids: list[int] = []
+        self.is_whole = False
 
-    def refresh(self, newest_id: int) -> None:
-        self.newest_id = max(self.newest_id, newest_id)
-        self.entries = self.stored.again(self.entries)
+    def grow(self, entry_id: int, margin: int) -> None:
+        """Reach `margin` entries below this one, or the oldest."""
+        while not self.is_whole and bisect_left(self.ids, entry_id) < margin:
+            limit = max(margin, len(self.ids))
+            older = self.stored.ids(self.which, 0, self.ids[0] if self.ids else MAX_ID, limit)
+            self.ids[:0] = reversed(older)
+            self.is_whole = len(older) < limit
 
-    def covers(self, entry_id: int) -> bool:
-        return self.low < entry_id <= self.high
+    def around(self, entry_id: int, margin: int) -> list[Entry]:
+        """Return `margin` entries on each side of this one, newest first."""
+        self.grow(entry_id, margin)
+        place = bisect_right(self.ids, entry_id)
+        wanted = self.ids[max(0, place - margin) : place + margin]
+        entries = self.stored.with_ids(wanted)
+        if len(entries) < len(wanted):  # Some have been deleted.
+            self.forget()
+            return self.around(entry_id, margin)
+        return entries
 
-    def load(self, around: int, margin: int) -> bool:
-        """Take one step toward `margin` entries on each side of an id. Return False when there."""
-        above = sum(entry.id > around for entry in self.entries)
-        below = len(self.entries) - above
-        stride = SEARCH_STRIDE if self.which.words else MAX_ID
-        if above < margin and self.high < self.newest_id:
-            upto = min(self.high + stride, self.newest_id)
-            found = self.stored.page(self.which, self.high, upto, margin, oldest=True)
-            self.high = found[-1].id if len(found) == margin else upto
-            self.entries[:0] = reversed(found)
-        elif below < margin and self.low > 0:
-            after = max(self.low - stride, 0)
-            found = self.stored.page(self.which, after, self.low, margin)
-            self.low = found[-1].id - 1 if len(found) == margin else after
-            self.entries += found
-        elif below > 2 * margin:
-            self.low = self.entries[above + 2 * margin].id
-            del self.entries[above + 2 * margin :]
-        elif above > 2 * margin:
-            del self.entries[: above - 2 * margin]
-            self.high = self.entries[0].id
-        else:
-            return False
-        return True
+    def nearest(self, entry_id: int) -> int:
+        """Return this id, or else the next lower one that is there, or else the lowest."""
+        self.grow(entry_id, margin=1)
+        return self.ids[max(0, bisect_right(self.ids, entry_id) - 1)] if self.ids else 0
 
 
 class Row(Record):
@@ -3584,14 +3565,13 @@ class Row(Record):
     day: str = ""  # The heading that it stands under.
 
 
-def rows_of(stretch: Stretch, opening: Summary, width: int, now: int) -> list[Row]:
+def rows_of(entries: Sequence[Entry], opening: Summary, width: int, now: int) -> list[Row]:
     rows: list[Row] = []
     rule = []
-    reaches_divider = stretch.high >= min(opening.seen_id, stretch.newest_id)
-    if opening.visited_ms and reaches_divider:
+    if opening.visited_ms:
         rule = [Row(line=[(divider(opening.visited_ms, now, width), "muted")])]
     heading, today = "", day_of(now)
-    for entry in stretch.entries:
+    for entry in entries:
         if entry.id <= opening.seen_id:
             rows, rule = rows + rule, []
         day = sentence(day_name(day_of(entry.created_ms), today))
@@ -3600,7 +3580,7 @@ def rows_of(stretch: Stretch, opening: Summary, width: int, now: int) -> list[Ro
         heading, first_text = day, 0 if width >= ROOMY else 1
         for number, line in enumerate(entry_lines(entry, width, now)):
             rows.append(Row(line=line, entry_id=entry.id, opens_text=number == first_text, day=day))
-    return rows + rule if rows and stretch.low <= opening.seen_id else rows
+    return rows + rule if rows else []
 
 
 class Place(Record):
@@ -3610,36 +3590,32 @@ class Place(Record):
     rows_after: int = 0
 
 
-TOP = Place(entry_id=MAX_ID, rows_after=-MAX_ID)  # Above any entry, so that arrivals appear.
-BOTTOM = Place(entry_id=1)
-
-
 class Listing:
     """A place and a selection among entries. Both go by id, so changes elsewhere move neither."""
 
-    def __init__(self, stretch: Stretch) -> None:
-        self.stretch = stretch
-        self.place = TOP
-        self.selected_id = stretch.newest_id
-        self.shown_id = stretch.newest_id  # Later entries are arrivals that are yet to be shown.
+    def __init__(self, matches: Matches, newest_id: int) -> None:
+        self.matches = matches
+        self.place: Place | None = None  # At the very top there is none, so arrivals appear.
+        self.selected_id = newest_id
+        self.shown_id = newest_id  # Later entries are arrivals that are yet to be shown.
+        self.entries: list[Entry] = []  # Those in view, and a page more on each side.
         self.rows: list[Row] = []
         self.offset = 0
         self.height = 1
 
+    def load(self, newest_id: int, height: int) -> None:
+        top_id = self.place.entry_id if self.place else newest_id
+        self.entries = self.matches.around(top_id, margin=2 * height + 2)
+        self.selected_id = self.matches.nearest(self.selected_id or newest_id)
+
     def arrange(self, rows: list[Row], height: int) -> None:
-        self.rows, self.height = rows, height
-        stretch = self.stretch
-        top_id = self.place.entry_id
-        older = (n for n, row in enumerate(rows) if row.entry_id and row.entry_id <= top_id)
-        self.offset = self.clamp(next(older, len(rows)) + self.place.rows_after)
-        if self.offset == 0 and stretch.high >= stretch.newest_id:
-            self.place = TOP
-        self.selected_id = self.selected_id or stretch.newest_id  # The project was empty.
-        # A selection that is on no entry, as after a deletion, moves to its neighbour.
-        if stretch.entries and stretch.low <= self.selected_id <= stretch.high:
-            ids = [entry.id for entry in stretch.entries]
-            oldest = ids[-1] if stretch.low == 0 else self.selected_id
-            self.selected_id = next((each for each in ids if each <= self.selected_id), oldest)
+        self.rows, self.height, self.offset = rows, height, 0
+        if self.place:
+            top_id = self.place.entry_id
+            older = (n for n, row in enumerate(rows) if row.entry_id and row.entry_id <= top_id)
+            self.offset = self.clamp(next(older, len(rows)) + self.place.rows_after)
+        if self.offset == 0:
+            self.place = None
 
     def clamp(self, offset: int) -> int:
         return max(0, min(offset, len(self.rows) - self.height))
@@ -3648,7 +3624,7 @@ class Listing:
         return self.rows[self.offset : self.offset + self.height]
 
     def selection(self) -> Entry | None:
-        return next((entry for entry in self.stretch.entries if entry.id == self.selected_id), None)
+        return next((entry for entry in self.entries if entry.id == self.selected_id), None)
 
     def shows(self, entry_id: int) -> bool:
         return any(row.entry_id == entry_id for row in self.visible())
@@ -3664,15 +3640,13 @@ class Listing:
         if self.clamp(offset) != self.offset:
             self.offset = self.clamp(offset)
             ids = (row.entry_id for row in self.rows[self.offset :] if row.entry_id)
-            top_id = next(ids, self.stretch.entries[-1].id)
+            top_id = next(ids, self.entries[-1].id)
             self.place = Place(entry_id=top_id, rows_after=self.offset - self.span(top_id).start)
 
     def select(self, entry_id: int) -> None:
         """Select an entry, and bring it into view."""
         self.selected_id = entry_id
         if not self.shows(entry_id):
-            if not self.stretch.covers(entry_id):
-                self.stretch.start_at(entry_id)
             self.place = Place(entry_id=entry_id, rows_after=-(self.height // 3))
         else:
             self.reveal(entry_id)
@@ -3680,7 +3654,7 @@ class Listing:
     def reveal(self, entry_id: int) -> None:
         """Scroll no further than shows the whole entry, or as much of it as fits."""
         span = self.span(entry_id)
-        is_newest = entry_id == self.stretch.entries[0].id
+        is_newest = entry_id == self.entries[0].id
         first = 0 if is_newest and span.stop <= self.height else span.start  # With its heading.
         lowest, highest = sorted((first, span.stop - self.height))
         self.scroll_to(max(lowest, min(self.offset, highest)))
@@ -3707,8 +3681,8 @@ class Listing:
     def scroll(self, rows: int) -> None:
         before = self.offset
         self.scroll_to(before + rows)
-        if self.offset == before:  # At either end, the selection goes there too.
-            self.selected_id = 1 if rows > 0 else self.stretch.newest_id
+        if self.offset == before and self.entries:  # At either end, the selection goes there too.
+            self.selected_id = self.entries[-1 if rows > 0 else 0].id
         self.keep_selection_in_view()
 
     def keep_selection_in_view(self) -> None:
@@ -3717,10 +3691,8 @@ class Listing:
             self.selected_id = max(ids[-1], min(self.selected_id, ids[0]))
 
     def jump(self, to_end: bool) -> None:
-        self.selected_id = 1 if to_end else self.stretch.newest_id  # Or the nearest that is there.
-        self.place = BOTTOM if to_end else TOP
-        if not self.stretch.covers(self.selected_id):
-            self.stretch.start_at(self.selected_id)
+        self.selected_id = self.matches.nearest(0 if to_end else MAX_ID)
+        self.place = Place(entry_id=self.selected_id) if to_end else None
 
 
 class Menu:
@@ -3787,37 +3759,30 @@ class Visit:
         return Filter(project=self.project, blocked=self.blocked, words=words)
 
     def new_listing(self) -> Listing:
-        return Listing(Stretch(self.stored, self.which(), self.latest.newest_id))
+        return Listing(Matches(self.stored, self.which()), self.latest.newest_id)
 
     def narrow(self, blocked: bool, search: str) -> None:
         """Start at the top of a filtered list, or go back to the place in the whole one."""
         self.blocked, self.search = blocked, search
-        if self.which() == self.whole.stretch.which:
+        if self.which() == self.whole.matches.which:
             self.listing = self.whole
-        elif self.which() != self.listing.stretch.which:
+        elif self.which() != self.listing.matches.which:
             self.listing = self.new_listing()
 
     def refresh(self, latest: Summary) -> None:
+        if latest.newest_id != self.latest.newest_id:
+            self.whole.matches.forget()
+            self.listing.matches.forget()
         self.latest = latest
-        for listing in {self.whole, self.listing}:
-            listing.stretch.refresh(latest.newest_id)
         # Another reader may have moved the stored divider: count what lies between the two.
-        everything = self.whole.stretch.which
+        everything = self.whole.matches.which
         self.new = latest.new + self.stored.count(everything, self.opening.seen_id, latest.seen_id)
-
-    def load(self, margin: int) -> bool:
-        """Load what the screen needs, but pause a search for the keys. Say if it is done."""
-        stretch, deadline = self.listing.stretch, time.monotonic() + 0.05
-        while stretch.load(self.listing.place.entry_id, margin):
-            if stretch.which.words and time.monotonic() > deadline:
-                return False
-        return True
 
     def count_out_of_sight(self) -> None:
         listing, which, seen_id = self.listing, self.which(), self.opening.seen_id
         ids = listing.ids_shown()
         self.new_above = self.new_below = 0
-        if listing.place is not TOP:
+        if listing.place:
             self.new_above = self.stored.count(which, max([listing.shown_id, *ids]))
         if not ids or which.words:  # To count a search's matches, it would have to finish.
             return
@@ -3897,7 +3862,6 @@ class Reader:
         self.has_faults = False
         self.choices: list[Choice] = []
         self.overview, self.help = Menu(), Menu()
-        self.is_loading = False
         self.doomed: Entry | None = None  # The entry that CONFIRM asks about.
         self.notice = ""  # Shown until the next key.
         self.commands: list[str] = []  # Likewise.
@@ -3939,7 +3903,7 @@ class Reader:
             if (
                 self.mode is Mode.CONFIRM
                 and self.doomed
-                and not journal.entries.again([self.doomed])
+                and not journal.entries.with_ids([self.doomed.id])
             ):
                 self.mode, self.notice = Mode.LIST, "That entry is gone already."
 
@@ -3970,7 +3934,6 @@ class Reader:
         self.overview.arrange(len(self.choices), size.height)
         if self.mode is Mode.HELP:
             self.help.arrange(len(help_lines(size.width)) - size.height + 1, height=1)
-        self.is_loading = False
         if self.mode not in LIST_MODES:
             return
         listing = self.visit.listing
@@ -3982,8 +3945,8 @@ class Reader:
     def arrange_list(self) -> None:
         visit, listing = self.visit, self.visit.listing
         with self.noting_trouble():
-            self.is_loading = not visit.load(margin=self.size.height + 2)
-        rows = rows_of(listing.stretch, visit.opening, self.size.width, self.now)
+            listing.load(visit.latest.newest_id, self.size.height)
+        rows = rows_of(listing.entries, visit.opening, self.size.width, self.now)
         listing.arrange(rows, self.size.height)
         with self.noting_trouble():
             visit.count_out_of_sight()
@@ -4279,7 +4242,7 @@ def footer(reader: Reader, width: int) -> Line:
     else:
         if visit.search.strip():
             search = shorten("/" + visit.search, max(8, width // 3))
-            hints.append(hint(9, f"{search} searching…" if reader.is_loading else search, "strong"))
+            hints.append(hint(9, search, "strong"))
             hints.append(hint(5, "Esc undo"))
         if visit.new_below:
             hints.append(hint(6, f"↓ {visit.new_below} new", "strong"))
@@ -4337,8 +4300,6 @@ def body(reader: Reader) -> list[tuple[Line, bool]]:
 
 
 def why_empty(reader: Reader) -> Sequence[str]:
-    if reader.is_loading:
-        return ["Searching…"]
     if not reader.summaries:
         return [] if reader.trouble else HOW_TO_FILL
     if reader.visit.search.strip():
@@ -4543,12 +4504,12 @@ def read_in_terminal(reader: Reader) -> None:
             signal.signal(number, lambda number, _: signals.append(number))
         key = None
         while reader.mode is not Mode.CLOSED and not signals and os.isatty(0):
-            if reader.poll(now_ms()) or reader.is_loading or key is not None:
+            if reader.poll(now_ms()) or key is not None:
                 size = terminal.size()
                 reader.arrange(body_size(size))
                 terminal.paint(screen(reader, size))
                 reader.note_drawn()
-            key = terminal.key(wait_ms=0 if reader.is_loading else 500)
+            key = terminal.key(wait_ms=500)
             if key:
                 reader.press(key)
     if reader.mode is Mode.CLOSED or set(signals) == {signal.SIGINT}:
@@ -4595,13 +4556,13 @@ def project_to_read(args: Args, journal: Journal) -> str:
 
 def newest_first(journal: Journal, which: Filter, after: int, limit: int) -> Iterator[Entry]:
     """Read a page at a time, so that a stalled pipe holds no lock."""
-    upto, size = MAX_ID, min(limit, 500)
+    below = MAX_ID
     while True:
-        page = journal.entries.page(which, after, upto, size)
-        yield from page
-        if len(page) < size or not page:
+        ids = journal.entries.ids(which, after, below, min(limit, 500))
+        if not ids:
             return
-        upto = page[-1].id - 1
+        yield from journal.entries.with_ids(ids)
+        below = ids[-1]
 
 
 def entries_to_list(args: Args, journal: Journal, summaries: Sequence[Summary]) -> Iterator[Entry]:

@@ -2055,7 +2055,9 @@ class OpenEntryTests(Chats):
             else:
                 self.later(chance.choice([2, 80]) * HOUR)
             which = progress.Filter(project=str(chat.folder))
-            tagged = [entry for entry in entries.page(which, 0, 999, 999) if entry.tag]
+            tagged = [
+                entry for entry in entries.with_ids(entries.ids(which, 0, 999, 999)) if entry.tag
+            ]
             self.assertEqual(entries.still_open(which), tagged)
             waiting = sum(entry.tag == "waiting" for entry in tagged)
             self.assertEqual(sum(entries.waiting(which.project).values()), waiting)
@@ -2694,8 +2696,6 @@ class Reading(Scratch):
         """Return the screen as text, once the reader has caught up."""
         self.reader.poll(progress.now_ms())
         self.reader.arrange(progress.body_size(self.size))
-        while self.reader.is_loading:
-            self.reader.arrange(progress.body_size(self.size))
         self.lines = progress.screen(self.reader, self.size)
         self.reader.note_drawn()
         return "".join("".join(text for text, _ in line).rstrip() + "\n" for line in self.lines)
@@ -2978,18 +2978,6 @@ class ReaderTests(Reading):
         self.assertIn("No entry matches.", self.press("/", *"maps entry"))
         self.assertIn("Die Straße", self.press("^W"))
 
-    def test_a_long_search_returns_to_the_keys_and_holds_no_lock(self):
-        self.numbered(1, 12_000)
-        self.open()
-        for key in "/?":
-            self.reader.press(key)
-        with mock.patch("time.monotonic", side_effect=itertools.count(0, 0.04)):
-            self.reader.arrange(self.reader.size)
-        self.assertTrue(self.reader.is_loading)
-        with self.locked():
-            self.reader.press("Esc")
-        self.assertIn("Entry 12000.", self.look())
-
     def test_it_moves_as_less_does_and_loads_only_what_is_near(self):
         self.numbered(1, 5000)
         self.open(height=10)
@@ -2997,7 +2985,7 @@ class ReaderTests(Reading):
         for key, number in [*moves.items(), *(("k", number) for number in range(2, 150))]:
             self.press(key)
             self.assertIn(f"Entry {number}.", self.selected(), key)
-        self.assertLess(len(self.reader.visit.listing.stretch.entries), 50)
+        self.assertLess(len(self.reader.visit.listing.entries), 50)
 
     def test_each_key_that_scrolls_down_has_one_that_scrolls_back(self):
         self.numbered(1, 100)
