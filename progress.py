@@ -1263,11 +1263,6 @@ class Journal:
     def writing(self) -> AbstractContextManager[None]:
         return self.database.transaction(write=True)
 
-    def identity(self) -> object:
-        """Return what tells this journal from one put in its place."""
-        created_ms = self.database.value("SELECT created_ms FROM journal")
-        return created_ms, self.database.stamp and self.database.stamp.inode
-
     def revision(self) -> object:
         """Return a value that differs once the content has changed."""
         return self.database.value("PRAGMA data_version"), self.database.stamp
@@ -3847,13 +3842,12 @@ LIST_MODES = (Mode.LIST, Mode.SEARCH, Mode.CONFIRM)
 class Reader:
     """All that the reader knows. `poll` and `press` change it, and `arrange` makes it drawable."""
 
-    def __init__(self, journal: Journal, project: str, mode: Mode) -> None:
+    def __init__(self, journal: Journal, opening: Summary, mode: Mode) -> None:
         self.journal = journal
         self.mode = self.mode_before_help = mode
-        self.visit = Visit(journal.entries, Summary(project=project))
+        self.visit = Visit(journal.entries, opening)
         self.size = Size(width=0, height=0)  # Of the list, the overview or the help.
         self.now = 0
-        self.identity: object = None  # Of the journal, as it was last read.
         self.revision: object = None
         self.summaries: list[Summary] = []
         self.waiting: dict[str, int] = {}
@@ -3890,8 +3884,6 @@ class Reader:
     def refresh(self) -> None:
         journal = self.journal
         with journal.reading():
-            if journal.identity() != self.identity:
-                self.meet_journal()
             self.summaries = journal.entries.summaries(EVERYWHERE)
             self.waiting = journal.entries.waiting(EVERYWHERE)
             self.off = journal.switches.off()
@@ -3900,23 +3892,6 @@ class Reader:
             self.visit.refresh(journal.entries.summary(self.visit.project))
             if self.mode in (Mode.OVERVIEW, Mode.HELP):  # The help may lead back to the overview.
                 self.list_choices(self.chosen())
-            if (
-                self.mode is Mode.CONFIRM
-                and self.doomed
-                and not journal.entries.with_ids([self.doomed.id])
-            ):
-                self.mode, self.notice = Mode.LIST, "That entry is gone already."
-
-    def meet_journal(self) -> None:
-        """Start the visit anew: in another journal, the same ids are other entries."""
-        entries = self.journal.entries
-        self.visit = Visit(entries, entries.summary(self.visit.project))
-        if self.summaries:
-            self.notice = "The journal was removed or replaced."
-        if self.mode in LIST_MODES:
-            is_elsewhere = not self.visit.opening.newest_id and entries.summaries(EVERYWHERE)
-            self.mode = Mode.OVERVIEW if is_elsewhere else Mode.LIST
-        self.identity = self.journal.identity()
 
     def list_choices(self, chosen: Choice | None) -> None:
         entries = self.journal.entries.still_open(Filter(project=EVERYWHERE))
@@ -4045,17 +4020,17 @@ class Reader:
     def answer(self, key: str) -> None:
         self.mode = Mode.LIST
         if self.doomed and key in ("y", "Y"):
-            with self.journal_to_change() as journal:
+            with self.patient_journal() as journal:
+                # In a journal that was put in this one's place, the same id is another entry.
+                stored = journal.entries.with_ids([self.doomed.id])
+                if [entry.created_ms for entry in stored] != [self.doomed.created_ms]:
+                    raise ProgressError("that entry is gone already")
                 journal.delete(self.visit.project, [self.doomed.id])
             self.notice = "Deleted."
 
-    @contextmanager
-    def journal_to_change(self) -> Iterator[Journal]:
-        """A change is worth a longer wait, but not if the journal is another one by now."""
-        with closing(Journal(self.journal.home, wait=5)) as journal:
-            if journal.identity() != self.identity:
-                raise ProgressError("the journal was removed or replaced, so nothing was changed")
-            yield journal
+    def patient_journal(self) -> AbstractContextManager[Journal]:
+        """A change is worth a longer wait for a lock than a key is."""
+        return closing(Journal(self.journal.home, wait=5))
 
     def toggle_overview(self) -> None:
         if self.mode is Mode.OVERVIEW:
@@ -4100,7 +4075,7 @@ class Reader:
 
     def end_visit(self) -> None:
         if self.visit.drawn_id:
-            with self.journal_to_change() as journal:
+            with self.patient_journal() as journal:
                 journal.entries.end_visit(self.visit.project, self.visit.drawn_id)
 
 
@@ -4623,16 +4598,18 @@ def run_reader(args: Args, journal: Journal) -> None:
         run_list(args, journal)
         return
     here = project_to_read(replace(args, all=False), journal)
+    opening = journal.entries.summary(here)
+    is_elsewhere = not opening.newest_id and journal.entries.summaries(EVERYWHERE)
+    mode = Mode.OVERVIEW if args.all or is_elsewhere else Mode.LIST
     try:
         with closing(Journal(journal.home, wait=0.25)) as quick:  # Keys must work under a lock.
-            read_in_terminal(Reader(quick, here, Mode.OVERVIEW if args.all else Mode.LIST))
+            read_in_terminal(Reader(quick, opening, mode))
     except NoScreenError as error:
         warn(f"the reader cannot start ({error}), so this is what is new")
-        newest_id = journal.entries.summary(here).newest_id
         print_entries(replace(args, new=True), journal, EVERYWHERE if args.all else here)
         sys.stdout.flush()
-        if newest_id and not args.all:
-            journal.entries.end_visit(here, newest_id)
+        if opening.newest_id and not args.all:
+            journal.entries.end_visit(here, opening.newest_id)
 
 
 def run_bell(args: Args, journal: Journal) -> None:

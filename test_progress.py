@@ -2685,7 +2685,7 @@ class Reading(Scratch):
 
     def open(self, width=60, height=9, mode=progress.Mode.LIST):
         journal = self.enter(contextlib.closing(progress.Journal(str(self.data), wait=0)))
-        self.reader = progress.Reader(journal, str(self.project), mode)
+        self.reader = progress.Reader(journal, journal.entries.summary(str(self.project)), mode)
         self.resize(width, height)
         return self.look()
 
@@ -2941,8 +2941,8 @@ class ReaderTests(Reading):
         self.assertIn("Entry 2.", self.selected())
         self.press("x")
         self.ok("delete", "2")
-        self.assertIn("gone already", self.look())
-        self.press("y")
+        self.look()
+        self.assertIn("gone already", self.press("y"))
         self.assertEqual(self.stored("id"), [1, 4, 5])
 
     def test_a_replaced_journal_is_not_taken_for_the_old_one(self):
@@ -2951,7 +2951,7 @@ class ReaderTests(Reading):
         self.press("x")
         self.file.unlink()
         self.add("Other.", "Other too.")
-        self.assertIn("removed or replaced", self.press("y"))
+        self.assertIn("gone already", self.press("y"))
         self.assertEqual(len(self.stored()), 2)
         self.assertIn("Other too.", self.look())
 
@@ -3009,8 +3009,6 @@ class ReaderTests(Reading):
     def test_with_nothing_to_show_it_says_what_to_do(self):
         self.assertIn("progress setup", self.open())
         self.assertEqual((self.close(), self.data.exists()), (0, False))
-        self.add("Elsewhere.", project="/other")
-        self.assertIn("▌/other   1 new", self.open())
 
     def test_enter_shows_a_resume_command_in_which_the_session_stays_text(self):
         session, folder = "a b'; : >pwned #$(: >pwned)", self.folder("home/shop/it's here")
@@ -3177,6 +3175,11 @@ class TerminalTests(Scratch):
             self.expect("Hello.")
             self.process.send_signal(number)
             self.assertEqual((self.finish(), int(self.ok("count"))), ((0, ""), new))
+
+    def test_a_project_with_no_entries_opens_on_the_overview(self):
+        self.add("Elsewhere.", project="/other")
+        self.launch()
+        self.expect("/other")
 
     def test_a_tall_terminal_is_filled_without_a_key(self):
         self.add("Oldest.", *["Filler."] * 55)
