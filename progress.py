@@ -2513,15 +2513,13 @@ class Server:
 MAX_RECORD = 8 * 2**20  # A hook's input, or a line of a transcript. No model says this much.
 TIMESTAMP = r"""(?xi) (?P<clock> \d{4}-\d\d-\d\d [T\ ] \d\d:\d\d:\d\d ) (?P<fraction> \.\d+ )?
     \ ? (?: (?P<utc> Z | UTC ) | (?P<hours> [+-]\d\d ) :? (?P<minutes> \d\d )? )?"""
-# All that can be seen of a marker in a line that cannot be parsed.
-RAW_MARKER = rb'(?i)(?:"|\\n)[^"A-Za-z]{0,12}intent[*_` ]{0,3}(?::|\xef\xbc\x9a)'
 
 
 class Message(Record):
     """Something that an agent said, with markers in it."""
 
     id: object
-    said_ms: int
+    said_ms: int | None  # None if its time cannot be read.
     markers: Sequence[Words]
 
 
@@ -2564,66 +2562,35 @@ def text_of(record: object, speech: Speech) -> str:
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
-class Findings:
-    """Collects the messages that have markers and are not filed yet."""
-
-    def __init__(self, agent: Agent, journal: Journal) -> None:
-        self.agent = agent
-        self.journal = journal
-        self.messages: list[Message] = []
-        self.loss = ""  # Why a marker that was found cannot be filed.
-        self.bookmark: Bookmark | None = None  # Where the next look may start.
-        self.bytes_read = 0
-
-    def take(self, record: object, position: int) -> None:
-        speech = speech_in(self.agent, record)
-        text = text_of(record, speech) if speech else ""
-        if not speech or "intent" not in text.lower():
-            return
+def messages_in(agent: Agent, record: object, position: int = 0) -> Iterator[Message]:
+    """Yield a record as a message, if it is the agent's own and has markers."""
+    speech = speech_in(agent, record)
+    markers = list(MarkerParser().feed(text_of(record, speech))) if speech else []
+    if speech and markers:
         said_ms = time_of(record)
         ids = [field(record, path) for path in speech.id]
         if not any(ids):
             ids = [said_ms, position]
-        message_id = ids[0] if len(ids) == 1 else ids
-        if self.journal.conversations.is_filed(self.agent.name, message_id):
-            return
-        markers = list(MarkerParser().feed(text))
-        if markers and said_ms is None:  # It may be from a time when collection was off.
-            self.loss = "its time cannot be read"
-        elif markers and said_ms:
-            self.messages.append(Message(id=message_id, said_ms=said_ms, markers=markers))
+        yield Message(id=ids[0] if len(ids) == 1 else ids, said_ms=said_ms, markers=markers)
 
-    def read(self, path: str) -> None:
-        """Go on from the bookmark. A rewritten file is read again, which files nothing twice."""
-        bookmark = self.journal.conversations.bookmark(path)
-        with open(path, "rb", buffering=2**16) as file:
-            start = bookmark.position if bookmark_at(file, bookmark.position) == bookmark else 0
-            if not start and self.agent.replays_forks:
-                start = end_of_replay(file)
-            file.seek(start)
-            unfinished = b""  # A last line that is still being written.
-            for line in read_lines(file, MAX_RECORD):
-                if not line.endswith(b"\n") and len(line) <= MAX_RECORD:
-                    unfinished = line
-                if b"intent" in line.lower():
-                    for part in line.splitlines():  # A lone CR ends a line too.
-                        self.take_line(part, file.tell() - len(line), is_complete=not unfinished)
-                if unfinished:
-                    break
-            position = file.tell() - len(unfinished)
-            self.bookmark = bookmark_at(file, position)
-            self.bytes_read = position - start
 
-    def take_line(self, line: bytes, position: int, is_complete: bool) -> None:
-        record = parse_record(line)
-        if isinstance(record, dict):
-            self.take(record, position)
-        elif is_complete and re.search(RAW_MARKER, line):
-            kinds = [kind for speech in self.agent.speech for kind in speech.when.values()]
-            if len(line) <= MAX_RECORD:
-                self.loss = "its line of the transcript is not a JSON object"
-            elif any(json.dumps(kind).encode() in line[:4096] for kind in kinds):
-                self.loss = "its line of the transcript is over 8 MiB"
+def read_transcript(agent: Agent, path: str, bookmark: Bookmark) -> tuple[list[Message], Bookmark]:
+    """Go on from a bookmark, and return the next. A rewritten file is read from its start."""
+    messages: list[Message] = []
+    with open(path, "rb", buffering=2**16) as file:
+        position = bookmark.position if bookmark_at(file, bookmark.position) == bookmark else 0
+        if not position and agent.replays_forks:
+            position = end_of_replay(file)
+        file.seek(position)
+        for line in read_lines(file, MAX_RECORD):
+            if b"intent" in line.lower():
+                for part in line.splitlines():  # A lone CR ends a line too.
+                    messages += messages_in(agent, parse_record(part), file.tell() - len(line))
+            if line.endswith(b"\n") or len(line) > MAX_RECORD:
+                position = file.tell()
+            else:
+                break  # The last line is still being written.
+        return messages, bookmark_at(file, position)
 
 
 def bookmark_at(file: IO[bytes], position: int) -> Bookmark:
@@ -2807,22 +2774,26 @@ class Hook:
         if self.moment is Moment.PROMPT:
             context = fill(self.agent.context, EVENT=self.event.name, TEXT=INSTRUCTION)
             write_out(context.encode() + b"\n")
-        findings = self.listen(conversation)
-        is_due = clock_was_fast or abs(now_ms() - heard_ms) >= MINUTE or findings.bytes_read > 2**20
-        if is_due or findings.messages or findings.loss or self.is_news(conversation):
-            self.record(conversation, findings)
-        if findings.loss:
-            note_fault(journal.home, name, LOST_MARKER, findings.loss)
+        bookmark = journal.conversations.bookmark(self.transcript)
+        said, reached = self.listen(conversation, bookmark)
+        with journal.reading():
+            messages = [each for each in said if not journal.conversations.is_filed(name, each.id)]
+        has_read_much = reached.position - bookmark.position > 2**20
+        is_due = clock_was_fast or abs(now_ms() - heard_ms) >= MINUTE or has_read_much
+        if is_due or messages or self.is_news(conversation):
+            self.record(conversation, messages, reached)
+        if not all(message.said_ms for message in messages):  # It may be from while it was off.
+            raise ProgressError("an intent was lost, as its time cannot be read; upgrade Progress")
 
-    def listen(self, conversation: Conversation | None) -> Findings:
-        findings = Findings(self.agent, self.journal)
-        for record in as_list(self.payload.get("records")):
-            findings.take(record, position=0)
+    def listen(
+        self, conversation: Conversation | None, bookmark: Bookmark
+    ) -> tuple[list[Message], Bookmark]:
         if self.is_worth_a_wait(conversation):
             wait_for_transcript(self.agent, self.payload, self.transcript)
         if os.path.isfile(self.transcript):
-            findings.read(self.transcript)
-        return findings
+            return read_transcript(self.agent, self.transcript, bookmark)
+        records = as_list(self.payload.get("records"))
+        return [each for record in records for each in messages_in(self.agent, record)], bookmark
 
     def is_worth_a_wait(self, conversation: Conversation | None) -> bool:
         if not self.event.lags or self.is_subagent:  # A subagent's call is in no file of ours.
@@ -2861,10 +2832,12 @@ class Hook:
             tool_input = {**tool_input, "description": None}
         return crc32(json.dumps([self.text("tool_name"), tool_input], sort_keys=True).encode())
 
-    def record(self, conversation: Conversation | None, findings: Findings) -> None:
+    def record(
+        self, conversation: Conversation | None, messages: Sequence[Message], bookmark: Bookmark
+    ) -> None:
         journal, name = self.journal, self.agent.name
         # Git is asked before the lock is taken, and only if its answer is needed.
-        has_entries = findings.messages or self.moment is Moment.REPORT
+        has_entries = messages or self.moment is Moment.REPORT
         working_in = self.project_now(conversation) if has_entries else None
         started_in = (
             self.project_after_prompt(conversation) if self.moment is Moment.PROMPT else None
@@ -2873,10 +2846,10 @@ class Hook:
             if not journal.switches.is_on(name):
                 return
             if working_in:
-                self.file(findings.messages, working_in)
+                self.file(messages, working_in)
             self.update_conversation(working_in, started_in)
-            if findings.bookmark:
-                journal.conversations.move_bookmark(self.transcript, findings.bookmark)
+            if bookmark.position:
+                journal.conversations.move_bookmark(self.transcript, bookmark)
             journal.switches.mend_clock()
             journal.switches.note(name, heard_ms=now_ms())
             journal.conversations.forget_what_is_over()
@@ -2909,7 +2882,8 @@ class Hook:
         )
         is_in_time = journal.switches.time_test(name)
         for message in messages:
-            if is_in_time(message.said_ms) and not journal.conversations.is_filed(name, message.id):
+            is_filed = journal.conversations.is_filed(name, message.id)
+            if message.said_ms and is_in_time(message.said_ms) and not is_filed:
                 for number, marker in enumerate(message.markers):
                     journal.conversations.note_filed(name, message.id, number)
                     journal.entries.append(marker, source, message.said_ms)
@@ -2981,41 +2955,24 @@ def handle_hook(agent: Agent, journal: Journal, stream: IO[bytes]) -> None:
         elif journal.switches.is_on(agent.name):
             cause = "over 8 MiB" if len(data) > MAX_RECORD else "not a JSON object"
             raise ProgressError(f"its input was {cause}; the next hook catches up")
-        remove_file(fault_path(journal.home, agent.name, HOOK_FAILURE))
     except ProgressError as error:
-        note_fault(journal.home, agent.name, HOOK_FAILURE, str(error))
+        note_failure(journal.home, agent, str(error))
     except OSError as error:
         cause = f"{error.strerror}; let the agent's hooks read its transcripts"
-        note_fault(journal.home, agent.name, HOOK_FAILURE, cause)
+        note_failure(journal.home, agent, cause)
     except Exception as error:  # Its own words might quote the agent's.
-        cause = f"{type(error).__name__} in Progress; upgrade it"
-        note_fault(journal.home, agent.name, HOOK_FAILURE, cause)
+        note_failure(journal.home, agent, f"{type(error).__name__} in Progress; upgrade it")
 
 
-class Fault(Record):
-    """Something that a hook leaves beside the journal, since the journal may be the cause."""
-
-    file_name: str
-    wording: str
+def failure_note(home: str, agent: Agent) -> str:
+    """Return the note's path. It lies beside the journal, since the journal may be the cause."""
+    return os.path.join(home, f"{agent.name}-hook-failure.txt")
 
 
-# The next hook that works takes the first away. It cannot make up for the second.
-HOOK_FAILURE = Fault(file_name="hook-failure.txt", wording="a hook failed at {time}: {cause}")
-LOST_MARKER = Fault(
-    file_name="lost-marker.txt",
-    wording="a hook failed to file an intent at {time}, as {cause}; upgrade Progress, "
-    "and run `progress setup` to clear this",
-)
-
-
-def fault_path(home: str, agent: str, fault: Fault) -> str:
-    return os.path.join(home, f"{agent}-{fault.file_name}")
-
-
-def note_fault(home: str, agent: str, fault: Fault, cause: str) -> None:
+def note_failure(home: str, agent: Agent, cause: str) -> None:
     with suppress(OSError):
-        line = fault.wording.format(time=full_time(now_ms()), cause=harmless(cause))
-        write_file(fault_path(home, agent, fault), line + "\n")
+        line = f"a hook failed at {full_time(now_ms())}: {harmless(cause)}\n"
+        write_file(failure_note(home, agent), line)
 
 
 # === Setup: the launcher, wiring an agent, and the faults that `status` names. ===================
@@ -3297,8 +3254,10 @@ def snippet(home: str) -> str:
 
 def faults_of(agent: Agent, home: str, evidence: Evidence) -> list[str]:
     """Return what has been seen to go wrong with an agent's hooks, each with its cure."""
-    notes = [peek(fault_path(home, agent.name, fault)) for fault in (HOOK_FAILURE, LOST_MARKER)]
-    faults = [clean(note) for note in notes if note]
+    faults, note = [], failure_note(home, agent)
+    with suppress(OSError):
+        if now_ms() - os.path.getmtime(note) * 1000 < DAY:
+            faults.append(clean(peek(note)))
     if evidence.wired and evidence.unannounced:
         faults.append(f"no hook ran before its latest report; {agent.advice}")
     return faults
@@ -4756,8 +4715,7 @@ def set_up(agent: Agent, args: Args, journal: Journal) -> list[Edit]:
     edits = plan(agent, journal.home, remove=args.remove)
     if not args.dry_run:
         (unwire if args.remove else wire)(agent, journal, edits)
-        for fault in (HOOK_FAILURE, LOST_MARKER):
-            remove_file(fault_path(journal.home, agent.name, fault))
+        remove_file(failure_note(journal.home, agent))
     for edit in edits:
         if edit.removes:
             verb = "would take Progress out of" if args.dry_run else "took Progress out of"

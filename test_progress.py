@@ -1517,22 +1517,21 @@ class TranscriptTests(Chats):
             with self.subTest(stamp):
                 self.assertEqual(progress.time_of({"timestamp": stamp}), NOON + 500)
 
-    def test_a_marker_that_cannot_be_filed_shows_in_status_until_setup(self):
-        good = record("claude", "intent: Private words", "a")
-        for line, cause in (
-            (json.dumps({**good, "timestamp": "soon"}), "its time cannot be read"),
-            (json.dumps(good)[:-1], "not a JSON object"),
-            (json.dumps({**good, "more": "x" * 2**23}), "over 8 MiB"),
-        ):
-            with self.subTest(cause):
-                chat = Chat(self)
-                chat.transcript.write_text(line + "\n")
-                chat.hook("Stop")
-                chat.hook("SessionEnd")
-                self.assertRegex(self.ok("status"), f"! a hook failed to file an intent .*{cause}")
-                self.assertNotIn(b"Private", self.everything_stored())
-                self.ok("setup", "claude")
-                self.assertNotIn("!", self.ok("status"))
+    def test_a_marker_without_a_time_shows_in_status_until_setup(self):
+        chat = Chat(self)
+        chat.write({**record("claude", "intent: Private words", "a"), "timestamp": "soon"})
+        chat.say("intent: Filed").hook("Stop")
+        self.assertRegex(self.ok("status"), "! a hook failed .* its time cannot be read")
+        self.assertNotIn(b"Private", self.everything_stored())
+        self.ok("setup", "claude")
+        chat.end()
+        self.assertEqual((self.stored(), "!" in self.ok("status")), (["Filed"], False))
+
+    def test_a_line_that_is_not_json_is_passed_over(self):
+        chat = Chat(self)
+        chat.transcript.write_text(json.dumps(record("claude", "intent: Torn", "a"))[:-1] + "\n")
+        chat.say("intent: Whole").hook("Stop")
+        self.assertEqual((self.stored(), "!" in self.ok("status")), (["Whole"], False))
 
     def test_hooks_that_run_together_keep_the_order(self):
         chat = Chat(self, "codex")
@@ -1751,7 +1750,7 @@ class HookTests(Chats):
             with self.subTest(arguments, data=data[:20]):
                 self.assertEqual(self.ok(*arguments, input=data), "")
 
-    def test_a_failure_shows_in_status_until_a_hook_catches_up(self):
+    def test_a_failure_shows_in_status_for_a_day(self):
         chat, good = Chat(self).say("intent: Private words"), self.file.read_bytes()
         self.folder("home/.claude")
         self.file.write_bytes(b"garbage" * 999)
@@ -1764,7 +1763,10 @@ class HookTests(Chats):
         self.assertNotIn(b"Private", self.everything_stored())
         self.file.write_bytes(good)
         chat.hook("Stop")
-        self.assertEqual((self.stored(), "!" in self.ok("status")), (["Private words"], False))
+        self.later(23 * HOUR)
+        self.assertEqual((self.stored(), "!" in self.ok("status")), (["Private words"], True))
+        self.later(HOUR)
+        self.assertNotIn("!", self.ok("status"))
 
     @needs_linux
     def test_a_huge_payload_is_left_to_the_next_hook_in_bounded_memory(self):
