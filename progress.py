@@ -1215,20 +1215,6 @@ class Switches:
             agent=agent,
         )
 
-    def mend_clock(self) -> None:
-        """Bring back a time that a fast clock wrote. It cannot be after the file's last change."""
-        changed_ms = int(os.path.getmtime(self.database.path) * 1000)
-        sql = "UPDATE switches SET since_ms = min(:changed_ms, :now) WHERE since_ms > :now"
-        self.run(sql, changed_ms=changed_ms)
-
-    def time_test(self, agent: str) -> Callable[[int], bool]:
-        """Return a test of whether words said at some time may be filed."""
-        stored_ms = self.since_ms(agent)
-        self.mend_clock()
-        since_ms = self.since_ms(agent)
-        # By a clock that was fast, what was said while collection was off lies in the future.
-        return lambda said_ms: since_ms <= said_ms and not now_ms() < said_ms < stored_ms
-
     def evidence(self, agent: str) -> Evidence:
         sql = "SELECT wired, heard_ms, unannounced FROM evidence WHERE agent = :agent"
         return next((Evidence(**dict(row)) for row in self.run(sql, agent=agent)), Evidence())
@@ -2511,8 +2497,6 @@ class Server:
 # === Transcripts: what an agent has said since the last look. ====================================
 
 MAX_RECORD = 8 * 2**20  # A hook's input, or a line of a transcript. No model says this much.
-TIMESTAMP = r"""(?xi) (?P<clock> \d{4}-\d\d-\d\d [T\ ] \d\d:\d\d:\d\d ) (?P<fraction> \.\d+ )?
-    \ ? (?: (?P<utc> Z | UTC ) | (?P<hours> [+-]\d\d ) :? (?P<minutes> \d\d )? )?"""
 
 
 class Message(Record):
@@ -2532,19 +2516,13 @@ def parse_record(line: bytes) -> object:
 
 
 def time_of(record: object) -> int | None:
-    """Read a record's time as every Python does. Before 3.11, `fromisoformat` takes few forms."""
     stamp = dig(record, "timestamp")
-    if type(stamp) in (int, float) and 0 < stamp < 10**14:
-        return int(stamp if stamp > 10**11 else stamp * 1000)  # Milliseconds, or else seconds.
-    parts = re.fullmatch(TIMESTAMP, str(stamp).strip())
-    if not parts:
-        return None
-    zone = ""
-    if parts["utc"] or parts["hours"]:
-        zone = f"{parts['hours'] or '+00'}:{parts['minutes'] or '00'}"
-    with suppress(ValueError, OverflowError):
-        seconds = datetime.fromisoformat(parts["clock"] + zone).timestamp()
-        return int(seconds) * 1000 + round(float(parts["fraction"] or 0) * 1000)
+    if isinstance(stamp, int):  # As Copilot gives it at a dialog.
+        return stamp
+    # Before Python 3.11, `fromisoformat` takes neither a Z nor any number of decimals.
+    stamp = re.sub(r"(?<=\.\d{3})\d+", "", str(stamp)).replace("Z", "+00:00")
+    with suppress(ValueError):
+        return round(datetime.fromisoformat(stamp).timestamp() * 1000)
     return None
 
 
@@ -2584,8 +2562,7 @@ def read_transcript(agent: Agent, path: str, bookmark: Bookmark) -> tuple[list[M
         file.seek(position)
         for line in read_lines(file, MAX_RECORD):
             if b"intent" in line.lower():
-                for part in line.splitlines():  # A lone CR ends a line too.
-                    messages += messages_in(agent, parse_record(part), file.tell() - len(line))
+                messages += messages_in(agent, parse_record(line), file.tell() - len(line))
             if line.endswith(b"\n") or len(line) > MAX_RECORD:
                 position = file.tell()
             else:
@@ -2770,7 +2747,6 @@ class Hook:
                 return
             conversation = self.stored_conversation()
             heard_ms = (conversation or journal.switches.evidence(name)).heard_ms
-            clock_was_fast = journal.switches.since_ms(name) > now_ms()
         if self.moment is Moment.PROMPT:
             context = fill(self.agent.context, EVENT=self.event.name, TEXT=INSTRUCTION)
             write_out(context.encode() + b"\n")
@@ -2779,7 +2755,7 @@ class Hook:
         with journal.reading():
             messages = [each for each in said if not journal.conversations.is_filed(name, each.id)]
         has_read_much = reached.position - bookmark.position > 2**20
-        is_due = clock_was_fast or abs(now_ms() - heard_ms) >= MINUTE or has_read_much
+        is_due = abs(now_ms() - heard_ms) >= MINUTE or has_read_much
         if is_due or messages or self.is_news(conversation):
             self.record(conversation, messages, reached)
         if not all(message.said_ms for message in messages):  # It may be from while it was off.
@@ -2850,7 +2826,6 @@ class Hook:
             self.update_conversation(working_in, started_in)
             if bookmark.position:
                 journal.conversations.move_bookmark(self.transcript, bookmark)
-            journal.switches.mend_clock()
             journal.switches.note(name, heard_ms=now_ms())
             journal.conversations.forget_what_is_over()
             if journal.conversations.any_asking(name):
@@ -2880,10 +2855,10 @@ class Hook:
         source = Source(
             agent=name, project=project, conversation=conversation.id if conversation else None
         )
-        is_in_time = journal.switches.time_test(name)
+        since_ms = journal.switches.since_ms(name)
         for message in messages:
             is_filed = journal.conversations.is_filed(name, message.id)
-            if message.said_ms and is_in_time(message.said_ms) and not is_filed:
+            if message.said_ms and message.said_ms >= since_ms and not is_filed:
                 for number, marker in enumerate(message.markers):
                     journal.conversations.note_filed(name, message.id, number)
                     journal.entries.append(marker, source, message.said_ms)
