@@ -1059,14 +1059,9 @@ class Entries:
 
     def latest_by_agent(self) -> dict[str, int]:
         """Return the time of each agent's last entry."""
-        # This steps through the index from name to name, where GROUP BY would read all of it.
         rows = self.run(
-            """WITH RECURSIVE names(name) AS (
-                SELECT min(agent) FROM entries UNION ALL
-                SELECT (SELECT min(agent) FROM entries WHERE agent > name) FROM names
-                WHERE name IS NOT NULL)
-            SELECT CAST(name AS TEXT), CAST(created_ms AS INTEGER) FROM names CROSS JOIN entries
-            ON id = (SELECT max(id) FROM entries WHERE agent = name)"""
+            """SELECT CAST(agent AS TEXT), CAST(created_ms AS INTEGER) FROM entries
+            WHERE id IN (SELECT max(id) FROM entries WHERE agent IS NOT NULL GROUP BY agent)"""
         )
         return {harmless(agent): created_ms for agent, created_ms in rows}
 
@@ -3153,19 +3148,9 @@ def plan(agent: Agent, home: str, remove: bool) -> list[Edit]:
 
 
 def apply(agent: Agent, edits: Sequence[Edit]) -> None:
-    """Make all of these edits or none, so that no agent is left half wired."""
-    done: list[tuple[Edit, str]] = []
-    try:
-        for edit in edits:
-            with edit.explaining_errors():
-                old = read_file(edit.path)
-                put(agent, edit, edit.change(old))
-                done.append((edit, old))
-    except BaseException:
-        for edit, old in done:
-            with edit.explaining_errors():
-                put(agent, edit, old)
-        raise
+    for edit in edits:
+        with edit.explaining_errors():
+            put(agent, edit, edit.change(read_file(edit.path)))
 
 
 def put(agent: Agent, edit: Edit, text: str) -> None:
@@ -4725,7 +4710,6 @@ def finish_setup(args: Args, journal: Journal, changed: Sequence[Agent]) -> None
 
 
 def run_setup(args: Args, journal: Journal) -> int:
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # So that edits are undone.
     names = dict.fromkeys(args.agents) or [a.name for a in AGENTS.values() if is_installed(a)]
     if not names:
         print(f"Found none of {', '.join(AGENTS)}.")

@@ -2313,22 +2313,14 @@ class SetupTests(Settings):
                 self.ok("setup", "--remove")
                 self.assertEqual(self.snapshot(), before)
 
-    def test_a_write_that_fails_leaves_no_agent_half_wired(self):
+    def test_a_second_run_mends_an_agent_that_is_half_wired(self):
         self.live_in()
-        before, write = self.snapshot(), progress.write_file
-
-        def full_disk(path, text):
-            if path.endswith("config.toml"):
-                raise OSError(28, "No space left on device")
-            write(path, text)
-
-        edits = progress.plan(progress.CODEX, str(self.data), remove=False)
-        with (
-            mock.patch("progress.write_file", full_disk),
-            self.assertRaises(progress.ProgressError),
-        ):
-            progress.apply(progress.CODEX, edits)
-        self.assertEqual(self.snapshot(), before)
+        self.ok("setup")
+        wired = self.snapshot()
+        self.put(".codex/config.toml", THEIR_TOML)
+        self.assertRegex(self.ok("status"), "codex +on, wiring out of date")
+        self.ok("setup")
+        self.assertEqual(self.snapshot(), wired)
 
     def test_an_agent_that_is_reading_its_settings_never_sees_half_of_them(self):
         with self.put(".codex/config.toml", THEIR_TOML).open() as being_read:
