@@ -57,9 +57,7 @@ if TYPE_CHECKING:
     from argparse import ArgumentParser
     from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
     from contextlib import AbstractContextManager
-    from typing import IO, Any, NoReturn, TypeVar
-
-    from typing_extensions import dataclass_transform
+    from typing import IO, Any, NoReturn, TypeVar, dataclass_transform
 
     @dataclass_transform(kw_only_default=True, frozen_default=True)
     class Record:
@@ -4625,10 +4623,12 @@ def run_switch(args: Args, journal: Journal) -> None:
         warn(f"no agent named {agent} has been seen; the known ones are {', '.join(known)}")
 
 
-def print_status(name: str, facts: Sequence[str], faults: Sequence[str] = ()) -> None:
-    print(f"{harmless(name):<10}  {', '.join(filter(None, facts))}")
-    for fault in faults:
-        print(f"{'':<10}  ! {fault}")
+class Status(Record):
+    """A line of `status`, and the faults under it."""
+
+    name: str
+    facts: Sequence[str]
+    faults: Sequence[str] = ()
 
 
 def wiring_in_words(agent: Agent, home: str) -> str:
@@ -4640,33 +4640,35 @@ def wiring_in_words(agent: Agent, home: str) -> str:
     return "wiring out of date or for another journal (run `progress setup`)"
 
 
-def run_status(args: Args, journal: Journal) -> None:
-    is_there = os.path.exists(journal.path)
-    print_status("journal", [harmless(journal.path) + ("" if is_there else " (none yet)")])
-    wiring = {a.name: wiring_in_words(a, journal.home) for a in AGENTS.values() if is_installed(a)}
-    if "wired" in wiring.values() or os.path.exists(in_launcher("run")):
-        fault = launcher_fault()
-        print_status("launcher", [harmless(in_launcher("run"))], [fault] if fault else [])
-    try:
-        with journal.reading():
-            off, latest = journal.switches.off(), journal.entries.latest_by_agent()
-            evidence = {name: journal.switches.evidence(name) for name in AGENTS}
-    except ProgressError:
-        for name, words in wiring.items():  # The hooks may tell since when.
-            print_status(name, [words], faults_of(AGENTS[name], journal.home, Evidence()))
-        raise
-    print_status(
-        "collection", ["off for all agents, until `progress on`" if EVERYONE in off else "on"]
-    )
+def agents_status(journal: Journal) -> Iterator[Status]:
+    """Tell of each agent that is installed, is off, or has been heard from."""
+    off, latest = journal.switches.off(), journal.entries.latest_by_agent()
+    switch = "off for all agents, until `progress on`" if EVERYONE in off else "on"
+    yield Status(name="collection", facts=[switch])
     for name in dict.fromkeys([*AGENTS, *sorted({*latest, *off} - {EVERYONE})]):
-        seen = replace(evidence.get(name, Evidence()), wired=wiring.get(name) == "wired")
-        faults = faults_of(AGENTS[name], journal.home, seen) if name in AGENTS else []
-        heard_ms = max(seen.heard_ms, latest.get(name, 0))
+        agent, evidence = AGENTS.get(name), journal.switches.evidence(name)
+        wiring = wiring_in_words(agent, journal.home) if agent and is_installed(agent) else ""
+        faults = faults_of(agent, journal.home, evidence) if agent else []
+        heard_ms = max(evidence.heard_ms, latest.get(name, 0))
         heard = f"last heard from {when(heard_ms, now_ms())}" if heard_ms else "not heard from yet"
-        if name in wiring or name in off or heard_ms or faults:
-            print_status(
-                name, ["off" if name in off else "on", wiring.get(name, ""), heard], faults
-            )
+        if wiring or name in off or heard_ms or faults:
+            facts = ["off" if name in off else "on", wiring, heard]
+            yield Status(name=name, facts=facts, faults=faults)
+
+
+def status_of(journal: Journal) -> Iterator[Status]:
+    is_there = os.path.exists(journal.path)
+    yield Status(name="journal", facts=[journal.path + ("" if is_there else " (none yet)")])
+    if os.path.exists(in_launcher("run")) or any(map(wiring_of, AGENTS.values())):
+        yield Status(name="launcher", facts=[in_launcher("run")], faults=[launcher_fault()])
+    yield from agents_status(journal)
+
+
+def run_status(args: Args, journal: Journal) -> None:
+    for status in status_of(journal):
+        print(harmless(f"{status.name:<10}  {', '.join(filter(None, status.facts))}"))
+        for fault in filter(None, status.faults):
+            print(f"{'':<10}  ! {fault}")
     journal.check_writable()
 
 

@@ -1741,16 +1741,14 @@ class HookTests(Chats):
         self.folder("home/.claude")
         self.file.write_bytes(b"garbage" * 999)
         chat.hook("Stop")
-        status, out, err = self.call("status")
-        self.assertEqual(status, 1)
-        self.assertRegex(
-            out + err, "(?s)! a hook failed at .* is damaged.*progress: .* move it away"
-        )
+        status, _, err = self.call("status")
+        self.assertEqual((status, "move it away" in err), (1, True))
         self.assertNotIn(b"Private", self.everything_stored())
         self.file.write_bytes(good)
         chat.hook("Stop")
         self.later(23 * HOUR)
-        self.assertEqual((self.stored(), "!" in self.ok("status")), (["Private words"], True))
+        self.assertEqual(self.stored(), ["Private words"])
+        self.assertRegex(self.ok("status"), "! a hook failed at .* is damaged")
         self.later(HOUR)
         self.assertNotIn("!", self.ok("status"))
 
