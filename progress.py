@@ -1374,9 +1374,10 @@ def marker_in(line: str) -> Words | None:
     # Emphasis that opens before the keyword closes on either side of the colon, or further on.
     opening = re.sub(r"[^*_`<]", "", found["lead"])
     closing = opening[::-1].replace("<", ">").removeprefix(found["closed"])
-    after_colon = os.path.commonprefix([closing, found["rest"]])
-    closing = closing.removeprefix(after_colon)
-    rest = clean(found["rest"].removeprefix(after_colon))
+    rest = found["rest"]
+    while closing and rest.startswith(closing[0]):
+        closing, rest = closing[1:], rest[1:]
+    rest = clean(rest)
     if closing and closing in rest:
         inside, _, after = rest.rpartition(closing)
         if after.strip(".。") and not re.fullmatch(FINAL_LABEL, after):
