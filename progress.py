@@ -9,14 +9,15 @@ below opens with `# ===` and leans only on the ones before it:
     Reports         what an agent may report
     Files           where things live, and how a file is replaced
     Projects        which project a folder belongs to
-    Open entries    who is waiting, who is working, and what has no result
+    Conversations   what a hook does to a conversation, and what is open in it
     Journal         the SQLite file, and the SQL that reads and writes it
     Markers         finding `intent:` lines in an agent's words
+    Transcripts     what an agent has said since the last hook
     Settings files  adding our part to a file, and taking it out again
-    Agents          all that differs between the agents, as data
+    Agents          all that differs between the agents
+    Looking         what the hooks did not tell
     MCP server      the one tool, over stdio, in both eras of the protocol
-    Transcripts     what an agent has said since the last look
-    Conversations   what a hook does
+    Hooks           from an agent's event to the journal
     Setup           the launcher, wiring an agent, and the faults that `status` names
     Layout          entries as lines of terminal cells
     Reader          what is loaded, what is selected, and what each key does
@@ -42,8 +43,8 @@ from bisect import bisect_left, bisect_right
 from contextlib import closing, contextmanager, suppress
 from datetime import date, datetime
 from enum import Enum
-from functools import lru_cache
-from itertools import islice, zip_longest
+from functools import lru_cache, partial
+from itertools import islice
 from types import SimpleNamespace
 
 # Python 3.7 and 3.8 get this far only while the file keeps to their syntax, so it has no `:=`.
@@ -80,7 +81,8 @@ def replace(record: AnyRecord, **changes: object) -> AnyRecord:
 
 MAX_TEXT = 500
 MAX_LABEL = 80  # A step, or an agent's name.
-MINUTE = 60_000  # Times are in milliseconds.
+SECOND = 1000  # Times are in milliseconds.
+MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
@@ -116,8 +118,11 @@ class Entry(Record):
     step: str
     agent: str
     worktree: str
-    tag: str  # `waiting`, `working` or `no result` while it is open, else ''.
-    waiting_ms: int  # When the wait began, if it is waiting.
+    conversation: int | None
+    is_new: bool
+    tag: str = ""  # `waiting`, `working` or `no result`, once it is known to be open.
+    tagged_ms: int = 0  # From when the tag's age is counted.
+    dialog: str = ""  # What it waits for, if that is a dialog.
 
 
 def without_escapes(text: str) -> str:
@@ -396,11 +401,15 @@ def fingerprint(arguments: object) -> int:
 CONFIG_FOLDER = "${XDG_CONFIG_HOME:-~/.config}"
 
 
-def expand(path: str) -> str:
+def variable_in(path: str) -> str:
+    return path.removeprefix("${").partition(":-")[0]
+
+
+def expand(path: str, value: str | None = None) -> str:
     """Fill in a leading `${VARIABLE:-default}`. A value that is empty or relative is ignored."""
-    variable, _, rest = path[2:].partition(":-")
-    default, _, below = rest.partition("}")
-    value = os.environ.get(variable, "")
+    default, _, below = path.partition(":-")[2].partition("}")
+    if value is None:
+        value = os.environ.get(variable_in(path), "")
     folder = value if os.path.isabs(value) else os.path.expanduser(default)
     return os.path.normpath(folder.rstrip("/") + below)
 
@@ -458,6 +467,13 @@ def make_private_file(path: str) -> None:
 def read_file(path: str) -> str:
     """Return a file's text as it stands, or '' if there is no file."""
     with suppress(FileNotFoundError), open(path, encoding="utf-8", newline="") as file:
+        return file.read()
+    return ""
+
+
+def peek(path: str) -> str:
+    """Return a file's text, or nothing if it cannot be read."""
+    with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
         return file.read()
     return ""
 
@@ -578,166 +594,341 @@ def start_folder(given: str | None) -> str:
         raise ProgressError("the current folder is gone; give -C the project's folder") from None
 
 
-# === Open entries: who is waiting, who is working, and what has no result. =======================
+# === Conversations: what a hook does to one, and what is open in it. No I/O. =====================
 
 SILENCE = 3 * DAY  # After this, nobody is likely to be waiting.
 
 
 class Conversation(Record):
-    """One session of one agent, from its first prompt on: a row of `sessions`."""
+    """One session of one agent. SCHEMA says what each field holds."""
 
-    id: int | None  # None until it is stored.
+    id: int | None = None
     agent: str
-    session: str  # The agent's own id for it.
+    session: str
     project: str
-    worktree: str
-    folder: str  # Where the agent was started, or last resumed.
-    tmux: str  # The socket and process of the tmux server that it runs in, or ''.
-    pane: str
-    state: str  # `running`, `asking`, `stopped` or `ended`.
-    state_ms: int  # When the hook started that gave it this state.
-    asked_about: int = 0  # A checksum of the call at its dialog, if that is known.
-    heard_ms: int
-    last_entry: int  # 0 while it has none. Deleting that entry does not move this back.
-    entry_at_prompt: int  # What `last_entry` was when the person last wrote.
+    worktree: str = ""
+    folder: str = ""
+    settings: str = ""
+    transcript: str = ""
+    process: str = ""
+    state: str = "running"
+    turn_ms: int = 0
+    heard_ms: int = 0
+    dialog_ms: int = 0
+    asker: str = ""
+    about: str = ""
+    schedules: str = ""
+    last_entry: int = 0
+    last_report: int = 0
+    answered: int = 0
+    watched: int = 0
 
 
-# The rule. The first line that fits decides. A report or a prompt settles an entry for good, by
-# the statements below, so deleting one entry never reopens another.
-TAG = f"""CASE
-    -- Below the divider, an entry closes once nobody is likely to be waiting.
-    WHEN entries.id <= visits.seen_id AND (
-        sessions.id IS NULL OR state = 'ended' OR heard_ms <= :now - {SILENCE}) THEN ''
-    -- A blocked entry waits until it is settled. With no conversation, nothing settles it.
-    WHEN kind = 'blocked' AND (unsettled.entry OR origins.entry IS NULL) THEN 'waiting'
-    -- Any other tag belongs to a conversation's last entry.
-    WHEN entries.id IS NOT last_entry THEN ''
-    WHEN state = 'asking' THEN 'waiting'
-    WHEN kind != 'intent' THEN ''
-    WHEN state = 'running' AND heard_ms > :now - {HOUR} THEN 'working'
-    ELSE 'no result' END"""
-WAITING_SINCE = "CASE WHEN state = 'asking' THEN state_ms ELSE created_ms END"
-TAG_FACTS = """LEFT JOIN visits ON visits.project = entries.project
-    LEFT JOIN origins ON origins.entry = entries.id
-    LEFT JOIN unsettled ON unsettled.entry = entries.id
-    LEFT JOIN sessions ON sessions.id = origins.conversation"""
+class Moment(Enum):
+    """What a hook tells of. Every one also files the intents said so far."""
 
-SETTLE = """DELETE FROM unsettled WHERE conversation = :conversation
-    AND (SELECT {} FROM entries WHERE id = entry)"""
-# The person has written in the conversation.
-SETTLE_BY_PROMPT = SETTLE.format("kind = 'blocked'")
-# Any entry follows an intent, and a `done` also answers a block that names the same step.
-SETTLE_BY_ENTRY = SETTLE.format(
-    "kind = 'intent' OR (:kind = 'done' AND casefold(step) = casefold(:step))"
-)
+    PROMPT = "a prompt that looks like the person's"
+    NOTICE = "a prompt that is not theirs"
+    TOOL = "a tool is about to run, or a plugin saw a dialog answered"
+    REPORT = "our own tool is about to run"
+    ASK = "a dialog needs the person"
+    PAUSE = "the agent has stopped, but left work running that will wake it"
+    STOP = "the turn ended"
+    END = "the conversation ended"
+    QUIT = "the person ended it by hand"
+    NONE = "nothing more"
 
-# The entries that the rule need be asked about. Indexes find these, however long the history.
-MAY_BE_WAITING = f"""
-    SELECT id AS candidate FROM visits CROSS JOIN entries INDEXED BY blocked_by_project
-        ON entries.project = visits.project AND kind = 'blocked' AND id > seen_id
-        WHERE :project IN ('', visits.project)
-    UNION SELECT last_entry FROM sessions WHERE state = 'asking'
-    UNION SELECT entry FROM sessions CROSS JOIN unsettled ON conversation = sessions.id
-        WHERE state IN ('running', 'asking', 'stopped') AND heard_ms > :now - {SILENCE}"""
-MAY_BE_OPEN = f"""{MAY_BE_WAITING}
-    UNION SELECT entry FROM visits CROSS JOIN unsettled
-        ON unsettled.project = visits.project AND entry > seen_id
-        WHERE :project IN ('', visits.project)"""
+
+PROMPTS = (Moment.PROMPT, Moment.NOTICE)
+TOOLS = (Moment.TOOL, Moment.REPORT)
+ENDS = (Moment.END, Moment.QUIT)
+
+
+class Event(Record):
+    """What one hook tells, whichever agent ran it."""
+
+    moment: Moment
+    ms: int  # When the hook started. Those in the background finish in any order.
+    process: str = ""
+    subagent: str = ""  # Its id, if the moment is a subagent's.
+    tool: str = ""  # What a dialog is about.
+    dialog: str = "dialog"  # What to call one that names no tool.
+    prompt: str = ""  # A checksum, as in `schedules`.
+    schedules: str | None = None  # None if the hook does not tell.
+
+
+def after(conversation: Conversation, event: Event) -> Conversation:
+    """Return a conversation as an event leaves it."""
+    if event.moment is Moment.ASK and conversation.dialog_ms and not event.tool:
+        # Some agents tell of a dialog twice, and name nobody the second time.
+        event = replace(event, subagent=conversation.asker, tool=conversation.about)
+    if not counts_in(conversation, event):
+        return conversation
+    changes = {"heard_ms": event.ms, **dialog_after(conversation, event)}
+    if not event.subagent:
+        changes.update(turn_after(conversation, event))
+    if is_the_person(conversation, event):
+        changes.update(answered=conversation.last_entry, dialog_ms=0)
+    if event.moment is Moment.QUIT or has_stayed(conversation, event):
+        changes.update(watched=conversation.last_report)
+    return replace(conversation, **changes)
+
+
+def counts_in(conversation: Conversation, event: Event) -> bool:
+    # A lead of over a minute is no slow hook, but a clock that was set back.
+    is_overtaken = 0 < conversation.turn_ms - event.ms < MINUTE and not event.subagent
+    if event.moment is Moment.NONE or is_overtaken:
+        return False
+    return conversation.state != "ended" or event.moment in (*PROMPTS, *TOOLS, *ENDS)
+
+
+def dialog_after(conversation: Conversation, event: Event) -> Json:
+    if event.moment is Moment.ASK:
+        return {"dialog_ms": event.ms, "asker": event.subagent, "about": event.tool or event.dialog}
+    has_gone_on = event.subagent == conversation.asker and event.ms >= conversation.dialog_ms
+    return {"dialog_ms": 0} if has_gone_on or event.moment in ENDS else {}
+
+
+def turn_after(conversation: Conversation, event: Event) -> Json:
+    if event.moment in ENDS:  # The process may go on, but with another conversation.
+        return {"state": "ended", "turn_ms": event.ms, "process": ""}
+    return {
+        "state": "stopped" if event.moment is Moment.STOP else "running",
+        "turn_ms": event.ms,
+        "process": event.process,
+        "schedules": conversation.schedules if event.schedules is None else event.schedules,
+    }
+
+
+def is_the_person(conversation: Conversation, event: Event) -> bool:
+    """Say whether the person has just written."""
+    was_queued = conversation.state == "stopped" and 0 <= event.ms - conversation.turn_ms < SECOND
+    is_scheduled = event.prompt in conversation.schedules.split()
+    return event.moment is Moment.PROMPT and not (was_queued or is_scheduled or event.subagent)
+
+
+def has_stayed(conversation: Conversation, event: Event) -> bool:
+    """Say whether they write soon, and to the same screen. A script may resume, so that is not."""
+    is_same_process = bool(event.process) and event.process == conversation.process
+    is_soon = event.ms - conversation.heard_ms <= HOUR
+    return is_the_person(conversation, event) and is_same_process and is_soon
+
+
+def pid_of(process: str) -> str:
+    return process.partition(" ")[0]
+
+
+def is_over(conversation: Conversation, now: int) -> bool:
+    return conversation.state == "ended" or now - conversation.heard_ms >= SILENCE
+
+
+class Thread(Record):
+    """A conversation, with its entries from its first unanswered block on, or else its last."""
+
+    conversation: Conversation
+    entries: Sequence[Entry]
+
+
+def open_in(conversation: Conversation, entries: Sequence[Entry], now: int) -> Iterator[Entry]:
+    """Yield what is open among a conversation's entries, each with its tag."""
+    goes_on = not is_over(conversation, now)
+    dialog_ms = conversation.dialog_ms if goes_on else 0
+    is_working = goes_on and conversation.state == "running" and now - conversation.heard_ms < HOUR
+    last_done = {e.step.casefold(): e.id for e in entries if e.kind == "done" and e.step}
+    for entry in entries:
+        if not (goes_on or entry.is_new):
+            continue
+        settled = max(conversation.answered, last_done.get(entry.step.casefold(), 0))
+        if entry.kind == "blocked" and entry.id > settled:
+            yield replace(entry, tag="waiting", tagged_ms=entry.created_ms)
+        elif entry.kind != "intent" or entry.id != conversation.last_entry:
+            continue
+        elif dialog_ms:
+            yield replace(entry, tag="waiting", tagged_ms=dialog_ms, dialog=conversation.about)
+            return
+        elif is_working:
+            yield replace(entry, tag="working")
+        else:
+            yield replace(entry, tag="no result", tagged_ms=entry.created_ms)
+    if dialog_ms:
+        yield dialog_line(conversation)
+
+
+def dialog_line(conversation: Conversation) -> Entry:
+    """Return what stands for a dialog that has no entry. Its id is 0."""
+    return Entry(
+        id=0,
+        project=conversation.project,
+        created_ms=conversation.dialog_ms,
+        kind="dialog",
+        text=conversation.about,
+        step="",
+        agent=conversation.agent,
+        worktree=conversation.worktree,
+        conversation=conversation.id,
+        is_new=False,
+        tag="waiting",
+        tagged_ms=conversation.dialog_ms,
+    )
 
 
 # === Journal: the SQLite file, and the SQL that reads and writes it. =============================
 
 APPLICATION_ID = 0x50524F47  # "PROG"
-FORMAT = 1
+FORMAT = 2
 LOCK_WAIT = 20.0  # Seconds.
 MAX_ID = 2**63 - 1
 EVERYONE = ""  # The agent's name in the row of the global switch.
 EVERYWHERE = ""  # In place of a project.
-ANNOUNCEMENT_LIFE = 5 * MINUTE
 
-# Migrations are only ever added. Each is known by a table that it makes, and `user_version`
-# stays as it is, so that a server of the release before can go on writing.
-MIGRATIONS = {
-    "entries": (
-        """CREATE TABLE entries(
-            id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL,
-            created_ms INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL,
-            step TEXT, agent TEXT, worktree TEXT)""",
-        "CREATE INDEX entries_by_project ON entries(project)",
-        "CREATE INDEX blocked_by_project ON entries(project) WHERE kind = 'blocked'",
-        "CREATE INDEX entries_by_agent ON entries(agent)",
-        """CREATE TRIGGER entries_are_final BEFORE UPDATE ON entries BEGIN
-            SELECT RAISE(ABORT, 'an entry cannot be changed, only deleted'); END""",
-        # The last visit, and a tally of the entries after it. Like an index, the tally is the
-        # database's own work, and it keeps the counts instant in a project that nobody visits.
-        """CREATE TABLE visits(
-            project TEXT PRIMARY KEY, seen_id INTEGER NOT NULL DEFAULT 0, visited_ms INTEGER,
-            unread INTEGER NOT NULL, unread_blocked INTEGER NOT NULL) WITHOUT ROWID""",
-        """CREATE TRIGGER tally_arrival AFTER INSERT ON entries BEGIN
-            INSERT INTO visits(project, unread, unread_blocked)
-            VALUES (new.project, 1, new.kind = 'blocked') ON CONFLICT(project) DO UPDATE
-            SET unread = unread + 1, unread_blocked = unread_blocked + excluded.unread_blocked;
-            END""",
-        """CREATE TRIGGER tally_deletion AFTER DELETE ON entries BEGIN
-            UPDATE visits
-            SET unread = unread - 1, unread_blocked = unread_blocked - (old.kind = 'blocked')
-            WHERE project = old.project AND seen_id < old.id; END""",
-        "CREATE TABLE journal(created_ms INTEGER NOT NULL)",
-        "INSERT INTO journal VALUES (:now)",
-        # Nothing that an agent said before its `since_ms`, or before everyone's, is filed.
-        """CREATE TABLE switches(
-            agent TEXT PRIMARY KEY, off INTEGER NOT NULL, since_ms INTEGER NOT NULL)
-            WITHOUT ROWID""",
-        "INSERT INTO switches VALUES ('', 0, :now)",
-        # Only release 1.0 uses this one, but it is part of the format.
-        """CREATE TABLE conversations(
-            id TEXT PRIMARY KEY, project TEXT NOT NULL, worktree TEXT NOT NULL) WITHOUT ROWID""",
-        """CREATE TABLE bookmarks(
-            transcript TEXT PRIMARY KEY, position INTEGER NOT NULL, checksum INTEGER NOT NULL)
-            WITHOUT ROWID""",
-        "CREATE TABLE filed(marker TEXT PRIMARY KEY) WITHOUT ROWID",
-        f"PRAGMA application_id = {APPLICATION_ID}",
-        f"PRAGMA user_version = {FORMAT}",
-    ),
-    "sessions": (
-        """CREATE TABLE sessions(
-            id INTEGER PRIMARY KEY AUTOINCREMENT, agent, session, project, worktree, folder,
-            tmux, pane, state, state_ms, asked_about DEFAULT 0, heard_ms,
-            last_entry, entry_at_prompt,
-            UNIQUE(agent, session))""",
-        "CREATE INDEX sessions_by_state ON sessions(state, heard_ms)",
-        "CREATE INDEX empty_sessions ON sessions(heard_ms) WHERE last_entry = 0",
-        "CREATE TABLE origins(entry INTEGER PRIMARY KEY, conversation INTEGER)",
-        # Blocks that nobody has answered, and intents that no entry has followed.
-        "CREATE TABLE unsettled(entry INTEGER PRIMARY KEY, conversation INTEGER, project TEXT)",
-        "CREATE INDEX unsettled_by_conversation ON unsettled(conversation)",
-        "CREATE INDEX unsettled_by_project ON unsettled(project)",
-        # Whose the coming reports are. A claimed one stays, as a hook may announce a call twice.
-        """CREATE TABLE announcements(
-            agent, fingerprint, call, project, worktree, conversation, announced_ms, claimed)""",
-        """CREATE TABLE evidence(
-            agent TEXT PRIMARY KEY, wired DEFAULT 0, heard_ms DEFAULT 0, unannounced DEFAULT 0)
-            WITHOUT ROWID""",
-        # These name projects that have no entries, or may one day have none.
-        "DELETE FROM conversations",
-        "DELETE FROM bookmarks",
-        """DELETE FROM visits
-            WHERE NOT EXISTS (SELECT 1 FROM entries WHERE project = visits.project)""",
-    ),
-}
+# In these scripts, a semicolon at the end of a line ends a statement.
+SCHEMA = f"""
+CREATE TABLE entries(
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    project TEXT NOT NULL,
+    created_ms INTEGER NOT NULL,
+    kind TEXT NOT NULL,                 -- done, blocked or intent
+    text TEXT NOT NULL,
+    step TEXT,
+    agent TEXT,
+    worktree TEXT,
+    conversation INTEGER,               -- none for a report that no hook announced
+    is_new INTEGER NOT NULL DEFAULT 1   -- until a visit, or until it is known to have been watched
+);
+CREATE TRIGGER entries_are_final
+    BEFORE UPDATE OF id, project, created_ms, kind, text, step, agent, worktree ON entries
+    BEGIN SELECT RAISE(ABORT, 'an entry cannot be changed, only deleted'); END;
+CREATE INDEX entries_by_project ON entries(project);
+CREATE INDEX blocked_by_project ON entries(project) WHERE kind = 'blocked';
+CREATE INDEX new_by_project ON entries(project, id, kind) WHERE is_new;
+CREATE INDEX entries_by_agent ON entries(agent);
+CREATE INDEX entries_by_conversation ON entries(conversation) WHERE conversation IS NOT NULL;
+
+CREATE TABLE projects(
+    path TEXT PRIMARY KEY,
+    seen_id INTEGER NOT NULL DEFAULT 0, -- the divider stands above this entry
+    visited_ms INTEGER
+) WITHOUT ROWID;
+CREATE TRIGGER entries_have_projects AFTER INSERT ON entries
+    BEGIN INSERT OR IGNORE INTO projects(path) VALUES (new.project); END;
+
+CREATE TABLE conversations(
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    agent TEXT NOT NULL,
+    session TEXT NOT NULL,              -- the agent's own id for it
+    project TEXT NOT NULL,
+    worktree TEXT NOT NULL,
+    folder TEXT NOT NULL,               -- where the agent was started, or last resumed
+    settings TEXT NOT NULL,             -- the value of the variable that moves the agent's folder
+    transcript TEXT NOT NULL,
+    process TEXT NOT NULL,              -- the agent's: its id, its birth and its machine, if known
+    state TEXT NOT NULL,                -- running, stopped or ended
+    turn_ms INTEGER NOT NULL,           -- the last moment of the agent itself
+    heard_ms INTEGER NOT NULL,          -- the last moment, a subagent's too
+    dialog_ms INTEGER NOT NULL,         -- when its dialog opened, or 0 if none is open
+    asker TEXT NOT NULL,                -- the subagent whose dialog that is, if any
+    about TEXT NOT NULL,                -- and the name of the tool
+    schedules TEXT NOT NULL,            -- checksums of the prompts that will come by themselves
+    last_entry INTEGER NOT NULL,        -- 0 while it has none. A deletion does not move it back
+    last_report INTEGER NOT NULL,
+    answered INTEGER NOT NULL,          -- the person has written since this entry
+    watched INTEGER NOT NULL,           -- and was there up to this one
+    UNIQUE(agent, session)
+);
+CREATE INDEX unended_conversations ON conversations(heard_ms) WHERE state != 'ended';
+CREATE INDEX empty_conversations ON conversations(heard_ms) WHERE last_entry = 0;
+
+CREATE TABLE announcements(             -- by which a hook tells the server whose a report is
+    conversation INTEGER NOT NULL,
+    subagent TEXT NOT NULL,
+    fingerprint INTEGER NOT NULL,
+    call INTEGER,                       -- a checksum of its id, as a call may be announced twice
+    is_claimed INTEGER NOT NULL DEFAULT 0,
+    UNIQUE(conversation, fingerprint, call)
+);
+
+CREATE TABLE agents(                    -- the row with an empty name is for all of them
+    name TEXT PRIMARY KEY,
+    is_off INTEGER NOT NULL DEFAULT 0,
+    since_ms INTEGER NOT NULL DEFAULT 0,        -- nothing said before this is filed
+    is_wired INTEGER NOT NULL DEFAULT 0,
+    heard_ms INTEGER NOT NULL DEFAULT 0,        -- when a hook last ran
+    is_unannounced INTEGER NOT NULL DEFAULT 0   -- no hook announced its latest report
+) WITHOUT ROWID;
+INSERT INTO agents(name, since_ms) VALUES ('', :now);
+
+CREATE TABLE bookmarks(                 -- how far each transcript has been read
+    transcript INTEGER PRIMARY KEY,     -- a checksum of its path, which spells out its project
+    position INTEGER NOT NULL,
+    checksum INTEGER NOT NULL           -- of the bytes just before that
+);
+
+CREATE TABLE filed(                     -- the messages whose intents are filed, or were
+    message TEXT PRIMARY KEY            -- its agent and its id, as JSON
+) WITHOUT ROWID;
+
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+"""
+
+# Format 1 came without conversations at first, and gained their tables later.
+FROM_FORMAT_1 = f"""
+CREATE TABLE IF NOT EXISTS sessions(id, agent, session, project, worktree, folder,
+    state, state_ms, heard_ms, last_entry);
+CREATE TABLE IF NOT EXISTS origins(entry INTEGER PRIMARY KEY, conversation);
+CREATE TABLE IF NOT EXISTS unsettled(entry, conversation);
+CREATE TABLE IF NOT EXISTS evidence(agent, wired, heard_ms, unannounced);
+DROP TABLE IF EXISTS announcements;
+DROP TABLE conversations;
+DROP TABLE bookmarks;
+DROP TABLE journal;
+DROP TRIGGER entries_are_final;
+DROP INDEX entries_by_project;
+DROP INDEX blocked_by_project;
+DROP INDEX entries_by_agent;
+ALTER TABLE entries RENAME TO old_entries;
+ALTER TABLE filed RENAME TO old_filed;
+{SCHEMA}
+INSERT INTO entries SELECT old_entries.*, conversation, id > ifnull(seen_id, 0) FROM old_entries
+    LEFT JOIN origins ON entry = id LEFT JOIN visits USING (project) ORDER BY id;
+DELETE FROM sqlite_sequence WHERE name = 'entries';
+UPDATE sqlite_sequence SET name = 'entries' WHERE name = 'old_entries';
+REPLACE INTO projects SELECT project, seen_id, visited_ms FROM visits
+    WHERE project IN (SELECT path FROM projects);
+INSERT INTO conversations SELECT id, agent, session, project, worktree, folder, '', '', '',
+    replace(state, 'asking', 'running'), state_ms, heard_ms,
+    (state = 'asking') * state_ms, '', 'dialog', '', last_entry,
+    (SELECT ifnull(max(id), 0) FROM entries WHERE conversation = sessions.id AND kind != 'intent'),
+    ifnull((SELECT min(entry) - 1 FROM unsettled CROSS JOIN entries ON entries.id = entry
+        WHERE unsettled.conversation = sessions.id AND kind = 'blocked'), last_entry),
+    0 FROM sessions;
+REPLACE INTO agents SELECT name, ifnull(off, 0), ifnull(since_ms, 0),
+    ifnull(wired, 0), ifnull(heard_ms, 0), ifnull(unannounced, 0)
+    FROM (SELECT agent AS name FROM switches UNION SELECT agent FROM evidence)
+    LEFT JOIN switches ON switches.agent = name LEFT JOIN evidence ON evidence.agent = name;
+INSERT OR IGNORE INTO filed             -- ["claude", "a", 0] becomes ["claude", "a"]
+    SELECT rtrim(rtrim(marker, '0123456789]'), ', ') || ']' FROM old_filed;
+DROP TABLE old_entries;
+DROP TABLE old_filed;
+DROP TABLE visits;
+DROP TABLE switches;
+DROP TABLE sessions;
+DROP TABLE origins;
+DROP TABLE unsettled;
+DROP TABLE evidence;
+"""
+UPGRADES = {0: SCHEMA, 1: FROM_FORMAT_1}  # An empty file has format 0.
+
 # The casts keep a row that another program wrote, or that is damaged, from stopping a reader.
-ENTRY_COLUMNS = ", ".join(
-    [
-        "entries.id, ifnull(CAST(created_ms AS INTEGER), 0)",
-        *(
-            f"ifnull(CAST(entries.{column} AS TEXT), '')"
-            for column in ("project", "kind", "text", "step", "agent", "worktree")
-        ),
-        TAG,
-        f"ifnull(CAST({WAITING_SINCE} AS INTEGER), 0)",
-    ]
+ENTRY_COLUMNS = "id, ifnull(CAST(created_ms AS INTEGER), 0), conversation, is_new, " + ", ".join(
+    f"ifnull(CAST({column} AS TEXT), '')"
+    for column in ("project", "kind", "text", "step", "agent", "worktree")
 )
-SEARCHED = "casefold(printf('%s %s %s %s %s', kind, text, step, entries.agent, entries.worktree))"
+SEARCHED = "casefold(printf('%s %s %s %s %s', kind, text, step, agent, worktree))"
+
+
+class BusyError(ProgressError):
+    """Another program holds the journal's lock."""
 
 
 class Source(Record):
@@ -749,10 +940,11 @@ class Source(Record):
 
 
 class Filter(Record):
-    """Which entries: those of one project, perhaps only blocked ones, or ones with some words."""
+    """Which entries: those of one project, perhaps only some kinds, new ones, or by words."""
 
     project: str
-    blocked: bool = False
+    kinds: Sequence[str] = ()
+    new: bool = False
     words: Sequence[str] = ()
 
 
@@ -771,9 +963,9 @@ class Summary(Record):
 class Evidence(Record):
     """What is known of an agent's wiring without a look at its files."""
 
-    wired: bool = False  # By `setup`.
+    is_wired: bool = False
     heard_ms: int = 0
-    unannounced: bool = False  # No hook announced its latest report.
+    is_unannounced: bool = False
 
 
 class Bookmark(Record):
@@ -832,6 +1024,10 @@ class Database:
         """Return the first column of the first row, or None."""
         return next((first for first, *_ in self.run(sql, **values)), None)
 
+    def insert(self, opening: str, row: Json) -> None:
+        values = ", ".join(f":{name}" for name in row)
+        self.run(f"{opening}({', '.join(row)}) VALUES ({values})", **row)
+
     @contextmanager
     def transaction(self, write: bool) -> Iterator[None]:
         """Hold the lock for the block, or go on in the transaction that holds it already."""
@@ -840,7 +1036,9 @@ class Database:
             return
         with self.connected(create=write) as connection:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            self.migrate(write)
+            if self.format() != FORMAT:
+                self.upgrade(connection)
+                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield
             connection.execute("COMMIT" if write else "ROLLBACK")
 
@@ -860,7 +1058,7 @@ class Database:
             except BaseException as error:
                 self.close()  # This rolls back, and the next use starts afresh.
                 if isinstance(error, (sqlite3.Error, OSError, UnicodeDecodeError)):
-                    raise ProgressError(self.explain(error)) from None
+                    raise self.explain(error) from None
                 raise
 
     def connect(self, exists: bool) -> sqlite3.Connection:
@@ -878,23 +1076,26 @@ class Database:
         )
         return connection
 
-    def migrate(self, write: bool) -> None:
-        """Add the tables that the file lacks. A reader gets empty ones that go when it is done."""
+    def format(self) -> int:
         owner, version = self.value("PRAGMA application_id"), self.value("PRAGMA user_version")
-        tables = {name for (name,) in self.run("SELECT tbl_name FROM sqlite_master")}
         if owner == APPLICATION_ID and version > FORMAT:
             raise ProgressError(
                 f"the journal {self.path} has format {version}, newer than this program's "
                 f"{FORMAT}; upgrade Progress"
             )
-        if (owner, version) != (APPLICATION_ID, FORMAT) and (owner or version or tables):
+        is_ours = owner == APPLICATION_ID and version > 0
+        if not is_ours and (owner or version or self.run("SELECT 1 FROM sqlite_master")):
             raise ProgressError(f"{self.path} is not a Progress journal; move it, or give --home")
-        for table, statements in MIGRATIONS.items():
-            for statement in () if table in tables else statements:
-                if write:
-                    self.run(statement)
-                elif statement.startswith("CREATE"):
-                    self.run(statement.replace("CREATE TABLE", "CREATE TEMP TABLE"))
+        return int(version)
+
+    def upgrade(self, connection: sqlite3.Connection) -> None:
+        """Bring the file to today's format, in a transaction of its own."""
+        connection.execute("ROLLBACK")
+        connection.execute("BEGIN IMMEDIATE")
+        script = UPGRADES.get(self.format(), "")  # Another process may have come first.
+        for statement in script.split(";\n"):
+            self.run(statement)
+        connection.execute("COMMIT")
 
     def compact(self) -> None:
         """Rewrite the file: `secure_delete` misses the copies left when rows change page."""
@@ -907,23 +1108,24 @@ class Database:
             self.connection.close()
         self.connection = None
 
-    def explain(self, error: Exception) -> str:
+    def explain(self, error: Exception) -> ProgressError:
         # Before Python 3.11, SQLite's errors differ only in their words.
         cause = str(error.strerror if isinstance(error, OSError) else error)[:60]
+        journal = f"the journal {self.path}"
         if "locked" in cause:
-            return f"the journal {self.path} is busy: another program holds its lock; try again"
+            return BusyError(f"{journal} is busy: another program holds its lock; try again")
         if re.search("is full|I/O|No space|quota", cause):
-            return f"cannot write the journal {self.path} ({cause}); free some disk space"
+            return ProgressError(f"cannot write {journal} ({cause}); free some disk space")
         if isinstance(error, OSError) or re.search("readonly|unable to open", cause):
-            return f"cannot use the journal {self.path} ({cause}); check its path and permissions"
-        return (
-            f"the journal {self.path} is damaged ({cause}); restore it from a backup, "
+            return ProgressError(f"cannot use {journal} ({cause}); check its path and permissions")
+        return ProgressError(
+            f"{journal} is damaged ({cause}); restore it from a backup, "
             "or move it away to start a new one"
         )
 
 
 def entry_from(row: sqlite3.Row) -> Entry:
-    entry_id, created_ms, project, kind, text, step, agent, worktree, tag, waiting_ms = row
+    entry_id, created_ms, conversation, is_new, project, kind, text, step, agent, worktree = row
     return Entry(
         id=entry_id,
         project=project,
@@ -933,8 +1135,8 @@ def entry_from(row: sqlite3.Row) -> Entry:
         step=harmless(step),
         agent=harmless(agent),
         worktree=harmless(worktree),
-        tag=tag,
-        waiting_ms=waiting_ms,
+        conversation=conversation,
+        is_new=bool(is_new),
     )
 
 
@@ -957,79 +1159,62 @@ class Entries:
             "conversation": source.conversation,
         }
         with self.database.transaction(write=True):
+            self.database.insert("INSERT INTO entries", row)
+            entry_id = int(self.database.value("SELECT last_insert_rowid()"))
             self.run(
-                """INSERT INTO entries VALUES (
-                    NULL, :project, :created_ms, :kind, :text, :step, :agent, :worktree)""",
+                """UPDATE conversations SET last_entry = :entry,
+                    last_report = CASE :kind WHEN 'intent' THEN last_report ELSE :entry END
+                WHERE id = :conversation""",
+                entry=entry_id,
                 **row,
             )
-            row["entry"] = entry_id = int(self.database.value("SELECT last_insert_rowid()"))
-            if source.conversation:
-                self.run(SETTLE_BY_ENTRY, **row)
-                self.run("INSERT INTO origins VALUES (:entry, :conversation)", **row)
-                self.run("UPDATE sessions SET last_entry = :entry WHERE id = :conversation", **row)
-            if source.conversation and words.kind != "done":
-                self.run("INSERT INTO unsettled VALUES (:entry, :conversation, :project)", **row)
         return entry_id
 
-    def ids(self, which: Filter, after: int, below: int, limit: int) -> list[int]:
-        """Return the highest ids that lie between two others, highest first."""
-        sql = f"""SELECT id FROM {self.index(which)}
-            WHERE project = :project AND id > :after AND id < :below AND {self.test(which)}
-            ORDER BY id DESC LIMIT :limit"""
-        return [row[0] for row in self.select(sql, which, after=after, below=below, limit=limit)]
+    def ids(self, which: Filter, below: int, limit: int) -> list[int]:
+        """Return the highest ids below another, highest first."""
+        rows = self.select("id", which, 0, below, f"ORDER BY id DESC LIMIT {limit}")
+        return [entry_id for (entry_id,) in rows]
 
-    def count(self, which: Filter, after: int, upto: int = MAX_ID) -> int:
-        sql = f"""SELECT count(*) AS total FROM {self.index(which)}
-            WHERE project = :project AND id > :after AND id <= :upto AND {self.test(which)}"""
-        (row,) = self.select(sql, which, after=after, upto=upto)
-        return int(row["total"])
+    def count(self, which: Filter, above: int = 0, below: int = MAX_ID) -> int:
+        ((total,),) = self.select("count(*)", which, above, below)
+        return int(total)
+
+    def select(
+        self, columns: str, which: Filter, above: int, below: int, order: str = ""
+    ) -> list[sqlite3.Row]:
+        words = {f"word{number}": word for number, word in enumerate(which.words)}
+        tests = ["project = :project", "id > :above", "id < :below"]
+        tests += [f"instr({SEARCHED}, :{name})" for name in words]
+        if which.kinds:
+            tests.append("(" + " OR ".join(f"kind = '{kind}'" for kind in which.kinds) + ")")
+        index = "blocked_by_project" if which.kinds == ["blocked"] else "entries_by_project"
+        if which.new:
+            index, tests = "new_by_project", [*tests, "is_new"]
+        sql = (
+            f"SELECT {columns} FROM entries INDEXED BY {index} WHERE {' AND '.join(tests)} {order}"
+        )
+        return self.run(sql, project=which.project, above=above, below=below, **words)
 
     def with_ids(self, ids: Iterable[int]) -> list[Entry]:
         """Return those of these entries that are still there, newest first."""
-        sql = f"""SELECT {ENTRY_COLUMNS} FROM entries {TAG_FACTS}
-            WHERE entries.id IN ({", ".join(map(str, ids))}) ORDER BY entries.id DESC"""
+        sql = f"""SELECT {ENTRY_COLUMNS} FROM entries
+            WHERE id IN ({", ".join(map(str, ids))}) ORDER BY id DESC"""
         return [entry_from(row) for row in self.run(sql)]
-
-    def still_open(self, which: Filter) -> list[Entry]:
-        """Return the open entries, newest first. The project may be EVERYWHERE."""
-        sql = f"""SELECT {ENTRY_COLUMNS} FROM ({MAY_BE_OPEN})
-            CROSS JOIN entries ON entries.id = candidate {TAG_FACTS}
-            WHERE :project IN ('', entries.project) AND {self.test(which)} AND {TAG} != ''
-            ORDER BY candidate DESC"""
-        return [entry_from(row) for row in self.select(sql, which)]
-
-    def waiting(self, project: str) -> dict[str, int]:
-        """Count the waiting entries of one project, or of each."""
-        sql = f"""SELECT entries.project, count(*) FROM ({MAY_BE_WAITING})
-            CROSS JOIN entries ON entries.id = candidate {TAG_FACTS}
-            WHERE :project IN ('', entries.project) AND {TAG} = 'waiting' GROUP BY 1"""
-        return {path: count for path, count in self.run(sql, project=project)}
-
-    @staticmethod
-    def index(which: Filter) -> str:
-        return f"entries INDEXED BY {'blocked' if which.blocked else 'entries'}_by_project"
-
-    @staticmethod
-    def test(which: Filter) -> str:
-        tests = [f"instr({SEARCHED}, :word{number})" for number in range(len(which.words))]
-        if which.blocked:
-            tests.append("kind = 'blocked'")
-        return " AND ".join(tests) or "1"
-
-    def select(self, sql: str, which: Filter, **values: object) -> list[sqlite3.Row]:
-        words = {f"word{number}": word for number, word in enumerate(which.words)}
-        return self.run(sql, project=which.project, **words, **values)
 
     def summaries(self, project: str) -> list[Summary]:
         """Return where one project stands, or each, latest first, if it has entries."""
+        new = (
+            "SELECT count(*) FROM entries INDEXED BY new_by_project WHERE project = path AND is_new"
+        )
         # An intent that was filed late has an earlier time than the entries just before it.
-        latest = "FROM entries WHERE project = visits.project ORDER BY id DESC LIMIT"
+        latest = "FROM entries WHERE project = path ORDER BY id DESC LIMIT"
         rows = self.run(
-            f"""SELECT CAST(project AS TEXT) AS project, seen_id + 0 AS seen_id,
-                visited_ms + 0 AS visited_ms, unread + 0 AS new, unread_blocked + 0 AS new_blocked,
+            f"""SELECT CAST(path AS TEXT) AS project, seen_id + 0 AS seen_id,
+                visited_ms + 0 AS visited_ms,
+                ({new}) AS new, ({new} AND kind = 'blocked') AS new_blocked,
                 (SELECT id {latest} 1) AS newest_id,
                 (SELECT max(created_ms + 0) FROM (SELECT created_ms {latest} 20)) AS newest_ms
-            FROM visits WHERE :project IN ('', visits.project) AND newest_id
+            FROM projects WHERE :project IN ('', path) AND newest_id
             ORDER BY newest_ms DESC, newest_id DESC""",
             project=project,
         )
@@ -1041,19 +1226,14 @@ class Entries:
     def end_visit(self, project: str, seen_id: int) -> None:
         """Move the divider up to just above this entry. It never moves back."""
         with self.database.transaction(write=True):
-            self.run(
-                """UPDATE visits SET visited_ms = :now, seen_id = max(seen_id, min(:seen_id,
+            for sql in (
+                """UPDATE projects SET visited_ms = :now, seen_id = max(seen_id, min(:seen_id,
                     (SELECT seq FROM sqlite_sequence WHERE name = 'entries')))
-                WHERE project = :project""",
-                seen_id=seen_id,
-                project=project,
-            )
-            self.run(
-                """UPDATE visits SET (unread, unread_blocked) = (
-                    SELECT count(*), total(kind = 'blocked') FROM entries
-                    WHERE project = visits.project AND id > seen_id) WHERE project = :project""",
-                project=project,
-            )
+                WHERE path = :project""",
+                """UPDATE entries INDEXED BY new_by_project SET is_new = 0
+                WHERE project = :project AND id <= :seen_id AND is_new""",
+            ):
+                self.run(sql, project=project, seen_id=seen_id)
 
     def latest_by_agent(self) -> dict[str, int]:
         """Return the time of each agent's last entry."""
@@ -1071,103 +1251,127 @@ class Conversations:
         self.database = database
         self.run = database.run
 
+    def where(self, test: str, **values: object) -> list[Conversation]:
+        rows = self.run(f"SELECT * FROM conversations WHERE {test}", **values)
+        return [Conversation(**dict(row)) for row in rows]
+
     def find(self, agent: str, session: str) -> Conversation | None:
-        sql = "SELECT * FROM sessions WHERE agent = :agent AND session = :session"
-        rows = self.run(sql, agent=agent, session=session)
-        return next((Conversation(**dict(row)) for row in rows), None)
+        found = self.where("agent = :agent AND session = :session", agent=agent, session=session)
+        return next(iter(found), None)
 
     def of_entry(self, entry: Entry) -> Conversation | None:
-        sql = "SELECT sessions.* FROM origins JOIN sessions ON id = conversation WHERE entry = :id"
-        return next((Conversation(**dict(row)) for row in self.run(sql, id=entry.id)), None)
+        return next(iter(self.where("id = :id", id=entry.conversation)), None)
 
-    def save(self, conversation: Conversation) -> None:
-        fields = vars(conversation)
-        columns, values = ", ".join(fields), ", ".join(f":{name}" for name in fields)
-        self.run(f"INSERT OR REPLACE INTO sessions({columns}) VALUES ({values})", **fields)
+    def threads(self, project: str) -> list[Thread]:
+        """Return all in which something of this project may be open, however long the history."""
+        new = """FROM projects CROSS JOIN entries INDEXED BY new_by_project
+            ON entries.project = path AND is_new AND kind != 'done' AND :project IN ('', path)"""
+        with self.database.transaction(write=False):
+            conversations = self.where(
+                f"""id IN (
+                SELECT id FROM conversations WHERE state != 'ended' AND heard_ms > :now - {SILENCE}
+                UNION SELECT conversation {new} CROSS JOIN conversations AS own
+                    ON own.id = conversation
+                    AND (entries.id = last_entry OR kind = 'blocked' AND entries.id > answered))""",
+                project=project,
+            )
+            loose = self.run(
+                f"""SELECT {ENTRY_COLUMNS} {new} WHERE kind = 'blocked'
+                AND NOT EXISTS (SELECT 1 FROM conversations WHERE id = conversation)""",
+                project=project,
+            )
+            # A block with no conversation is like one whose conversation has ended.
+            none = Conversation(agent="", session="", project=project, state="ended")
+            threads = [Thread(conversation=none, entries=[entry_from(row) for row in loose])]
+            return threads + [self.thread(conversation) for conversation in conversations]
 
-    def any_asking(self, agent: str) -> bool:
-        sql = f"""SELECT 1 FROM sessions INDEXED BY sessions_by_state
-            WHERE state = 'asking' AND heard_ms > :now - {SILENCE} AND agent = :agent"""
-        return bool(self.run(sql, agent=agent))
+    def thread(self, conversation: Conversation) -> Thread:
+        rows = self.run(
+            f"""SELECT {ENTRY_COLUMNS} FROM entries WHERE conversation = :id AND id >= (
+                SELECT ifnull(min(id), :last_entry) FROM entries
+                WHERE conversation = :id AND id > :answered AND kind = 'blocked') ORDER BY id""",
+            **vars(conversation),
+        )
+        return Thread(conversation=conversation, entries=[entry_from(row) for row in rows])
 
-    def note_answer(self, conversation: Conversation) -> None:
-        self.run(SETTLE_BY_PROMPT, conversation=conversation.id)
+    def save(self, conversation: Conversation) -> Conversation:
+        """Store it, and return it with its id."""
+        row = {name: getattr(conversation, name) for name in Conversation.__annotations__}
+        self.database.insert("REPLACE INTO conversations", row)
+        return replace(conversation, id=self.database.value("SELECT last_insert_rowid()"))
+
+    def note_watched(self, conversation: Conversation) -> None:
+        sql = "UPDATE entries SET is_new = 0 WHERE conversation = :id AND id <= :watched AND is_new"
+        self.run(sql, **vars(conversation))
 
     def end_all(self, agent: str) -> None:
         """End an agent's conversations, or EVERYONE's."""
         self.run(
-            """UPDATE sessions SET state = 'ended', state_ms = :now
-            WHERE state IN ('running', 'asking', 'stopped') AND :agent IN ('', agent)""",
+            """UPDATE conversations SET state = 'ended', dialog_ms = 0
+            WHERE state != 'ended' AND :agent IN ('', agent)""",
             agent=agent,
         )
-        self.run("DELETE FROM announcements WHERE :agent IN ('', agent)", agent=agent)
         self.forget_what_is_over()
 
     def forget_what_is_over(self) -> None:
+        over = f"(state = 'ended' OR heard_ms <= :now - {SILENCE})"
         self.run(
-            f"""DELETE FROM sessions INDEXED BY empty_sessions
-            WHERE last_entry = 0 AND (state = 'ended' OR heard_ms <= :now - {SILENCE})"""
+            f"""DELETE FROM conversations INDEXED BY empty_conversations
+            WHERE last_entry = 0 AND {over}"""
         )
         self.run(
-            f"""DELETE FROM announcements WHERE abs(:now - announced_ms) > {ANNOUNCEMENT_LIFE}
-            OR conversation AND NOT EXISTS (SELECT 1 FROM sessions WHERE id = conversation)"""
+            f"""DELETE FROM announcements
+            WHERE NOT EXISTS (SELECT 1 FROM conversations WHERE id = conversation AND NOT {over})"""
         )
 
-    def announce(self, source: Source, report: int, call: int | None) -> None:
+    def announce(
+        self, conversation: Conversation, subagent: str, report: int, call: int | None
+    ) -> None:
         """Say whose the report with this fingerprint is. An agent may give no id for the call."""
         self.run(
-            """INSERT INTO announcements
-            SELECT :agent, :report, :call, :project, :worktree, :conversation, :now, 0
-            WHERE NOT EXISTS (SELECT 1 FROM announcements
-                WHERE call = :call AND fingerprint = :report AND conversation IS :conversation)""",
-            agent=source.agent,
+            "INSERT OR IGNORE INTO announcements VALUES (:id, :subagent, :report, :call, 0)",
+            id=conversation.id,
+            subagent=subagent,
             report=report,
             call=call,
-            project=source.project.path,
-            worktree=source.project.worktree,
-            conversation=source.conversation,
         )
+
+    def withdraw(self, conversation: Conversation, subagent: str) -> None:
+        """Drop the announcements of a turn that has ended."""
+        sql = "DELETE FROM announcements WHERE conversation = :id AND subagent = :subagent"
+        self.run(sql, id=conversation.id, subagent=subagent)
 
     def claim(self, agent: str, report: int) -> Source | None:
         """Use up the latest announcement of this report. An earlier one may be of a denied call."""
         rows = self.run(
-            f"""SELECT rowid, project, worktree, conversation FROM announcements
-            WHERE agent = :agent AND fingerprint = :report AND NOT claimed
-            AND abs(:now - announced_ms) <= {ANNOUNCEMENT_LIFE} ORDER BY rowid DESC LIMIT 1""",
+            """SELECT announcements.rowid, project, worktree, conversation
+            FROM announcements CROSS JOIN conversations ON id = conversation
+            WHERE agent = :agent AND fingerprint = :report AND NOT is_claimed
+            ORDER BY 1 DESC LIMIT 1""",
             agent=agent,
             report=report,
         )
         for rowid, path, worktree, conversation in rows:
-            self.run("UPDATE announcements SET claimed = 1 WHERE rowid = :rowid", rowid=rowid)
+            self.run("UPDATE announcements SET is_claimed = 1 WHERE rowid = :rowid", rowid=rowid)
             project = Project(path=path, worktree=worktree)
             return Source(agent=agent, project=project, conversation=conversation)
         return None
 
-    # A transcript's path spells out its project and its session, so only a checksum is kept.
-
     def bookmark(self, transcript: str) -> Bookmark:
         sql = "SELECT position, checksum FROM bookmarks WHERE transcript = :name"
-        rows = self.run(sql, name=str(crc32(transcript.encode())))
+        rows = self.run(sql, name=crc32(transcript.encode()))
         return next((Bookmark(**dict(row)) for row in rows), Bookmark())
 
     def move_bookmark(self, transcript: str, bookmark: Bookmark) -> None:
-        self.run(
-            "INSERT OR REPLACE INTO bookmarks VALUES (:name, :position, :checksum)",
-            name=str(crc32(transcript.encode())),
-            position=bookmark.position,
-            checksum=bookmark.checksum,
-        )
-
-    # A marker's key is its agent, its message and its place in that. All of a message's markers
-    # are filed together, so the first speaks for the rest, even if a later parser finds more.
+        row = {"transcript": crc32(transcript.encode()), **vars(bookmark)}
+        self.database.insert("REPLACE INTO bookmarks", row)
 
     def is_filed(self, agent: str, message_id: object) -> bool:
-        marker = json.dumps([agent, message_id, 0])
-        return bool(self.run("SELECT 1 FROM filed WHERE marker = :marker", marker=marker))
+        message = json.dumps([agent, message_id])
+        return bool(self.run("SELECT 1 FROM filed WHERE message = :message", message=message))
 
-    def note_filed(self, agent: str, message_id: object, number: int) -> None:
-        marker = json.dumps([agent, message_id, number])
-        self.run("INSERT OR IGNORE INTO filed VALUES (:marker)", marker=marker)
+    def note_filed(self, agent: str, message_id: object) -> None:
+        self.database.insert("INSERT INTO filed", {"message": json.dumps([agent, message_id])})
 
 
 class Switches:
@@ -1179,43 +1383,31 @@ class Switches:
 
     def off(self) -> set[str]:
         """Return the agents that are off, among whom may be EVERYONE."""
-        return {agent for (agent,) in self.run("SELECT agent FROM switches WHERE off")}
+        return {agent for (agent,) in self.run("SELECT name FROM agents WHERE is_off")}
 
     def is_on(self, agent: str) -> bool:
         return self.off().isdisjoint((EVERYONE, agent))
 
     def since_ms(self, agent: str) -> int:
         """Return the time from which this agent's words count."""
-        sql = "SELECT ifnull(max(since_ms), :now) FROM switches WHERE agent IN ('', :agent)"
+        sql = "SELECT ifnull(max(since_ms), :now) FROM agents WHERE name IN ('', :agent)"
         return int(self.database.value(sql, agent=agent))
 
     def turn(self, agent: str, off: bool) -> None:
-        self.run(
-            """INSERT INTO switches VALUES (:agent, :off, 0) ON CONFLICT(agent) DO UPDATE
-            SET off = :off, since_ms = :now WHERE off != :off""",
-            agent=agent,
-            off=off,
-        )
+        if off != (agent in self.off()):
+            self.note(agent, is_off=off, since_ms=now_ms())
 
     def forget(self, agent: str) -> None:
-        self.run("DELETE FROM switches WHERE agent = :agent", agent=agent)
-
-    def start_afresh(self, agent: str) -> None:
-        """Rule out what this agent has said until now, and leave its switch as it is."""
-        self.run(
-            """INSERT INTO switches VALUES (:agent, 0, :now)
-            ON CONFLICT(agent) DO UPDATE SET since_ms = :now""",
-            agent=agent,
-        )
+        self.run("DELETE FROM agents WHERE name = :agent", agent=agent)
 
     def evidence(self, agent: str) -> Evidence:
-        sql = "SELECT wired, heard_ms, unannounced FROM evidence WHERE agent = :agent"
+        sql = "SELECT is_wired, heard_ms, is_unannounced FROM agents WHERE name = :agent"
         return next((Evidence(**dict(row)) for row in self.run(sql, agent=agent)), Evidence())
 
-    def note(self, agent: str, **evidence: int) -> None:
-        for column, value in evidence.items():
+    def note(self, agent: str, **columns: int) -> None:
+        for column, value in columns.items():
             self.run(
-                f"""INSERT INTO evidence(agent, {column}) VALUES (:agent, :value) ON CONFLICT(agent)
+                f"""INSERT INTO agents(name, {column}) VALUES (:agent, :value) ON CONFLICT(name)
                 DO UPDATE SET {column} = :value WHERE {column} != :value""",
                 agent=agent,
                 value=value,
@@ -1269,15 +1461,12 @@ class Journal:
                         "`progress list` shows the ids"
                     )
                 run("DELETE FROM entries WHERE id = :id", id=entry_id)
-                run("DELETE FROM origins WHERE entry = :id", id=entry_id)
-                run("DELETE FROM unsettled WHERE entry = :id", id=entry_id)
             if not self.entries.summaries(project):
-                for table in ("visits", "sessions", "unsettled", "announcements"):
-                    run(f"DELETE FROM {table} WHERE project = :project", project=project)
+                run("DELETE FROM projects WHERE path = :project", project=project)
+                run("DELETE FROM conversations WHERE project = :project", project=project)
             run(
-                """UPDATE sessions SET last_entry = 0, entry_at_prompt = 0
-                WHERE last_entry AND NOT EXISTS (SELECT 1 FROM origins WHERE entry = last_entry)
-                AND id NOT IN (SELECT conversation FROM origins)"""
+                """UPDATE conversations SET last_entry = 0 WHERE last_entry
+                AND NOT EXISTS (SELECT 1 FROM entries WHERE conversation = conversations.id)"""
             )
             self.conversations.forget_what_is_over()
         try:
@@ -1426,6 +1615,169 @@ def unwrapped(text: str) -> str:
         return ""
     bracketed = re.fullmatch(r"<([^<>]*)>(\.?)", text)
     return unwrapped(bracketed[1] + bracketed[2]) if bracketed else text
+
+
+# === Transcripts: what an agent has said since the last hook. ====================================
+
+MAX_RECORD = 8 * 2**20  # A hook's input, or a line of a transcript. No model says this much.
+
+
+class Speech(Record):
+    """Where a record of a transcript holds the agent's own words. A dot goes one level down."""
+
+    when: Mapping[str, str]
+    text: str
+    blocks: Mapping[str, str] | None = None  # If the text is a list: the items that count.
+    id: Sequence[str] = ()  # What a copy of the record has too. Journals store this: keep it.
+
+
+class Message(Record):
+    """Something that an agent said, with markers in it."""
+
+    id: object
+    said_ms: int  # 0 if its time cannot be read.
+    markers: Sequence[Words]
+
+
+def fits(record: object, when: Mapping[str, str]) -> bool:
+    """Say whether each field matches its pattern. One that is missing, null or false is ''."""
+    return all(
+        re.fullmatch(pattern, str(field(record, path) or ""), re.DOTALL)
+        for path, pattern in when.items()
+    )
+
+
+def field(record: object, path: str) -> Any:
+    return dig(record, *path.split("."))
+
+
+def parse_record(line: bytes) -> object:
+    """Return what a line of JSON holds, or None if it is broken or too long."""
+    if len(line) <= MAX_RECORD:
+        with suppress(ValueError, RecursionError):
+            return json.loads(line.decode("utf-8-sig", "replace"))
+    return None
+
+
+def time_of(record: object) -> int:
+    """Return a record's time, or 0 if it cannot be read."""
+    stamp = dig(record, "timestamp")
+    if isinstance(stamp, int):  # As Copilot gives it at a dialog.
+        return stamp
+    # Before Python 3.11, `fromisoformat` takes neither a Z nor any number of decimals.
+    stamp = re.sub(r"(?<=\.\d{3})\d+", "", str(stamp)).replace("Z", "+00:00")
+    with suppress(ValueError):
+        return round(datetime.fromisoformat(stamp).timestamp() * SECOND)
+    return 0
+
+
+def speech_in(record: object, forms: Sequence[Speech]) -> Speech | None:
+    return next((speech for speech in forms if fits(record, speech.when)), None)
+
+
+def text_of(record: object, speech: Speech) -> str:
+    content = field(record, speech.text)
+    if isinstance(content, str):
+        return content
+    if speech.blocks is None:
+        return ""
+    texts = [dig(block, "text") for block in as_list(content) if fits(block, speech.blocks)]
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
+def messages_in(record: object, forms: Sequence[Speech], position: int = 0) -> Iterator[Message]:
+    """Yield a record as a message, if it is the agent's own and has markers."""
+    speech = speech_in(record, forms)
+    markers = list(MarkerParser().feed(text_of(record, speech))) if speech else []
+    if speech and markers:
+        said_ms = time_of(record)
+        ids = [field(record, path) for path in speech.id]
+        if not any(ids):
+            ids = [said_ms, position]
+        yield Message(id=ids[0] if len(ids) == 1 else ids, said_ms=said_ms, markers=markers)
+
+
+def read_transcript(
+    path: str, forms: Sequence[Speech], bookmark: Bookmark, start: int
+) -> tuple[list[Message], Bookmark]:
+    """Go on from a bookmark, and return the next. A rewritten file is read from `start` again."""
+    messages: list[Message] = []
+    with open(path, "rb", buffering=2**16) as file:
+        is_same = bookmark_at(file, bookmark.position) == bookmark
+        position = max(start, bookmark.position if is_same else 0)
+        file.seek(position)
+        for line in read_lines(file, MAX_RECORD):
+            if b"intent" in line.lower():
+                messages += messages_in(parse_record(line), forms, file.tell() - len(line))
+            if line.endswith(b"\n") or len(line) > MAX_RECORD:
+                position = file.tell()
+            else:
+                break  # The last line is still being written.
+        return messages, bookmark_at(file, position)
+
+
+def bookmark_at(file: IO[bytes], position: int) -> Bookmark:
+    start = file.seek(max(0, position - 256))
+    return Bookmark(position=position, checksum=crc32(file.read(position - start)))
+
+
+def tail_of(path: str) -> bytes:
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        file.seek(max(0, os.path.getsize(path) - 2**18))
+        return file.read()
+    return b""
+
+
+# Some transcripts lag behind their hooks. Each of these says whether one has caught up.
+
+
+def has_the_call(payload: Json, path: str, id_field: str) -> bool:
+    call = payload.get(id_field)
+    return not (call and os.path.isfile(path)) or json.dumps(call).encode() in tail_of(path)
+
+
+def has_the_last_words(payload: Json, path: str, speech: Speech) -> bool:
+    last_words = str(payload.get("last_assistant_message") or "").strip()
+    if not (last_words and os.path.isfile(path)):
+        return True
+    reply = latest_reply(path, speech)
+    return bool(reply and last_words.endswith(reply))
+
+
+def latest_reply(path: str, speech: Speech) -> str | None:
+    """Return the text of the last record, unless a prompt or a tool's result has come since."""
+    for record in map(parse_record, reversed(tail_of(path).splitlines())):
+        if fits(record, speech.when):
+            return text_of(record, speech).strip()
+        if dig(record, "type") in ("user", "tool_result"):
+            break
+    return None
+
+
+class Signs(Record):
+    """When an agent's own files last showed a dialog answered, and a turn ended; or else 0."""
+
+    answered_ms: int = 0
+    ended_ms: int = 0
+
+
+def signs_in_transcript(
+    conversation: Conversation, answered: Mapping[str, str], ended: Mapping[str, str]
+) -> Signs:
+    records = last_records(conversation.transcript, repr(stamp_of(conversation.transcript)))
+
+    def last_time(when: Mapping[str, str]) -> int:
+        return max((time_of(each) for each in records if fits(each, when)), default=0)
+
+    if conversation.asker:  # The agent's transcript says nothing of a subagent's dialog.
+        return Signs(ended_ms=last_time(ended))
+    return Signs(answered_ms=max(last_time(answered), last_time(ended)), ended_ms=last_time(ended))
+
+
+@lru_cache(maxsize=64)
+def last_records(path: str, stamp: str) -> list[object]:
+    """An open reader asks twice a second, so a file is read only when its stamp has changed."""
+    return [parse_record(line) for line in tail_of(path).splitlines()[-12:]]
 
 
 # === Settings files: adding our part to a file, and taking it out again. No I/O. =================
@@ -1676,7 +2028,7 @@ if TYPE_CHECKING:
     SettingsFile = Union[OwnFile, JsonFile, TomlTable]
 
 
-# === Agents: all that differs between them, as data. Another one needs a record here, no more. ===
+# === Agents: all that differs between them. Another one needs a record here, no more. ============
 
 INSTRUCTION = (
     "When you start a task that needs tools, open your reply with a plain line such as `intent: "
@@ -1684,41 +2036,22 @@ INSTRUCTION = (
     "without a tool call. Before you end that task's turn, call the progress tool with done, or "
     "with blocked if you need the user. Subagents do neither."
 )
+PID_VARIABLE = "PROGRESS_AGENT_PID"  # A hook's command, or our plugin, sets it.
 
 
-class Moment(Enum):
-    """What an event means. Every one also files the intents said so far."""
-
-    PROMPT = "the person wrote"
-    TOOL = "a tool is about to run, or a dialog was answered"
-    REPORT = "our own tool is about to run"
-    ASK = "a dialog needs the person"
-    STOP = "the turn ended"
-    END = "the conversation ended"
-    NONE = "nothing more"
-
-
-class Event(Record):
+class Meaning(Record):
     """What one of an agent's hook events means. Of those that fit a payload, the last decides."""
 
     name: str
     moment: Moment
     when: Mapping[str, str] = {}  # For each of these fields, a pattern that it matches in full.
-    matcher: str = ""  # A hook is registered for each name and matcher, as its first event says.
+    test: Callable[[Json], bool] | None = None  # What no pattern can say.
+    matcher: str = ""  # A hook is registered for each name and matcher, as its first meaning says.
     background: bool = False  # The agent does not wait for the hook.
-    races_dialog: bool = False  # It may seem to come after the dialog about the same call.
-    ends_dialog: bool = False  # That is all it tells, so Python starts only while one is open.
-    lags: bool = False  # What was said before it may not be in the transcript yet.
+    lead_ms: int = 0  # It counts this much earlier, as it may start after the hook that follows it.
+    until: Callable[[Json, str], bool] | None = None  # Whether a lagging transcript has caught up.
+    dialog: str = "dialog"  # What to call one that names no tool.
     approval: Json | None = None  # The answer that lets our tool run.
-
-
-class Speech(Record):
-    """Where a record of a transcript holds the agent's own words. A dot goes one level down."""
-
-    when: Mapping[str, str]
-    text: str
-    blocks: Mapping[str, str] | None = None  # If the text is a list: the items that count.
-    id: Sequence[str] = ()  # What a copy of the record has too. Journals store this: keep it.
 
 
 class Agent(Record):
@@ -1727,33 +2060,22 @@ class Agent(Record):
     folder: str
     package: str = ""  # What tells its command from other programs of that name.
     files: Sequence[SettingsFile]  # In their templates, `$NAME` stands for a value from `fill`.
-    events: Sequence[Event]
+    meanings: Sequence[Meaning]
     hook_fields: Json = {}  # What each hook needs besides its command.
     groups_hooks: bool = True
     session_fields: Sequence[str] = ("session_id",)  # The first one in a payload is the session.
+    tool_field: str = "tool_name"  # What a dialog is about, in a word that is safe to store.
     start_variable: str = ""  # It holds the start folder, where a payload's `cwd` follows `cd`.
-    knows_pane: bool = True
+    pid_variable: str = PID_VARIABLE
     context: str = '{"hookSpecificOutput": {"hookEventName": $EVENT, "additionalContext": $TEXT}}'
     speech: Sequence[Speech]
     transcript: str = ""  # Its path in the folder, where payloads do not give it.
-    call_field: str = "tool_use_id"  # The payload's id for a call, as the transcript has it.
-    logs_hooks_if: str = ""  # Under this variable, each hook's start goes in the transcript.
-    replays_forks: bool = False  # A fork opens with its parent's words, under new times.
+    own_start: Callable[[str], int] | None = None  # Where in a transcript its own words begin.
+    schedules: Callable[[Json], list[object] | None] | None = None  # Prompts that will come.
+    signs: Callable[[Conversation], Signs] | None = None
     next_step: str = ""  # What is left to the person after `setup`.
     advice: str  # What to check when its hooks do not run.
     resume: str
-
-
-def fits(record: object, when: Mapping[str, str]) -> bool:
-    """Say whether each field matches its pattern. One that is missing, null or false is ''."""
-    return all(
-        re.fullmatch(pattern, str(field(record, path) or ""), re.DOTALL)
-        for path, pattern in when.items()
-    )
-
-
-def field(record: object, path: str) -> Any:
-    return dig(record, *path.split("."))
 
 
 def fill(template: str, **values: object) -> str:
@@ -1770,8 +2092,12 @@ ALLOW_RULE = '{"permissions": {"allow": ["mcp__progress__progress"]}}'
 HOOKS_FILE = '{"hooks": $HOOKS}'
 
 
-def report_event(name: str, tool: str, **more: Any) -> Event:
-    return Event(name=name, moment=Moment.REPORT, when={"tool_name": tool}, **more)
+def report_meaning(name: str, tool: str, **more: Any) -> Meaning:
+    return Meaning(name=name, moment=Moment.REPORT, when={"tool_name": tool}, **more)
+
+
+def notice(kind: str, moment: Moment, **more: Any) -> Meaning:
+    return Meaning(name="Notification", moment=moment, when={"notification_type": kind}, **more)
 
 
 # --- Claude Code
@@ -1781,44 +2107,82 @@ CLAUDE_PLUGIN = """{"name": "progress", "description": $SIGNATURE,
     "mcpServers": {"progress": {"command": $RUN, "args": $SERVE}}, "hooks": $HOOKS}"""
 CLAUDE_ALLOWS = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
 CLAUDE_PLAN_ALLOWS = {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}
-CLAUDE_EVENTS = (
-    Event(name="UserPromptSubmit", moment=Moment.PROMPT),
-    Event(name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": "<task-notification>.*"}),
-    Event(name="PreToolUse", moment=Moment.TOOL, background=True, races_dialog=True, lags=True),
+CLAUDE_NOTICE = r"\s*<(task-notification|agent-message|cross-session-message)\b.*"
+CLAUDE_SPEECH = Speech(
+    when={"type": "assistant"}, text="message.content", blocks={"type": "text"}, id=["uuid"]
+)
+claude_has_call = partial(has_the_call, id_field="tool_use_id")
+claude_has_reply = partial(has_the_last_words, speech=CLAUDE_SPEECH)
+
+
+def claude_has_work_running(payload: Json) -> bool:
+    tasks = as_list(payload.get("background_tasks"))
+    return any(fits(task, {"status": "running|pending"}) for task in tasks)
+
+
+def claude_schedules(payload: Json) -> list[object] | None:
+    crons = payload.get("session_crons")
+    return [dig(cron, "prompt") for cron in crons] if isinstance(crons, list) else None
+
+
+def claude_signs(conversation: Conversation) -> Signs:
+    """Read the status file of its process. That is internal, so any other value is no news."""
+    folder = expand(CLAUDE.folder, conversation.settings)
+    path = os.path.join(folder, "sessions", f"{pid_of(conversation.process)}.json")
+    changed_ms = int(os.path.getmtime(path) * SECOND)  # First, so that it is never too late.
+    record = parse_record(tail_of(path))
+    status = dig(record, "status") if dig(record, "sessionId") == conversation.session else None
+    return Signs(
+        answered_ms=changed_ms if status in ("busy", "shell", "idle") else 0,
+        ended_ms=changed_ms if status == "idle" else 0,
+    )
+
+
+CLAUDE_MEANINGS = (
+    Meaning(name="UserPromptSubmit", moment=Moment.PROMPT),
+    Meaning(name="UserPromptSubmit", moment=Moment.NOTICE, when={"prompt": CLAUDE_NOTICE}),
+    Meaning(
+        name="PreToolUse",
+        moment=Moment.TOOL,
+        background=True,
+        lead_ms=SECOND,
+        until=claude_has_call,
+    ),
     # Of equal commands Claude runs only the last, so this comes after the one in the background.
-    report_event(
+    report_meaning(
         "PreToolUse",
         CLAUDE_TOOL,
         matcher=CLAUDE_TOOL,
-        lags=True,
+        until=claude_has_call,
         approval={"hookSpecificOutput": CLAUDE_ALLOWS},
     ),
-    Event(name="PermissionRequest", moment=Moment.ASK),
+    Meaning(name="PermissionRequest", moment=Moment.ASK),
     # Plan mode asks in spite of the approval. In any other mode, the person's own rule asks.
-    Event(
+    Meaning(
         name="PermissionRequest",
         moment=Moment.NONE,
         when={"tool_name": CLAUDE_TOOL, "permission_mode": "plan"},
         approval={"hookSpecificOutput": CLAUDE_PLAN_ALLOWS},
     ),
-    Event(name="Notification", moment=Moment.ASK, when={"notification_type": "permission_prompt"}),
-    Event(name="PostToolUse", moment=Moment.TOOL, background=True, ends_dialog=True),
-    Event(name="PostToolBatch", moment=Moment.TOOL, background=True, ends_dialog=True),
-    Event(name="Stop", moment=Moment.STOP, lags=True),
-    Event(name="StopFailure", moment=Moment.STOP),
-    Event(name="SessionEnd", moment=Moment.END),
-)
-CLAUDE_SPEECH = Speech(
-    when={"type": "assistant"}, text="message.content", blocks={"type": "text"}, id=["uuid"]
+    notice("permission_prompt", Moment.ASK, dialog="permission"),
+    notice("elicitation_dialog|agent_needs_input", Moment.ASK, dialog="question"),
+    Meaning(name="Stop", moment=Moment.STOP, until=claude_has_reply),
+    Meaning(name="Stop", moment=Moment.PAUSE, test=claude_has_work_running, until=claude_has_reply),
+    Meaning(name="StopFailure", moment=Moment.STOP),
+    Meaning(name="SessionEnd", moment=Moment.END),
+    Meaning(name="SessionEnd", moment=Moment.QUIT, when={"reason": "clear|prompt_input_exit"}),
 )
 CLAUDE = Agent(
     name="claude",
     clients=["claude-code"],
     folder="${CLAUDE_CONFIG_DIR:-~/.claude}",
     files=[OwnFile(path="skills/progress/.claude-plugin/plugin.json", template=CLAUDE_PLUGIN)],
-    events=CLAUDE_EVENTS,
+    meanings=CLAUDE_MEANINGS,
     start_variable="CLAUDE_PROJECT_DIR",
+    pid_variable="CLAUDE_PID",  # The shell's parent may be a wrapper that dies with the hook.
     speech=[CLAUDE_SPEECH],
+    schedules=claude_schedules,
+    signs=claude_signs,
     advice="restart Claude, and take `disableAllHooks` out of its settings",
     resume="claude --resume {id}",
 )
@@ -1831,18 +2195,51 @@ command = $RUN
 args = $SERVE
 omit_tools_from = ["deferred"]
 """
-CODEX_EVENTS = (
-    Event(name="UserPromptSubmit", moment=Moment.PROMPT),
-    Event(name="PreToolUse", moment=Moment.TOOL, background=True, races_dialog=True),
-    report_event("PreToolUse", MCP_TOOL, matcher=MCP_TOOL),
-    Event(name="PreToolUse", moment=Moment.ASK, when={"tool_name": "request_user_input(_async)?"}),
-    Event(name="PermissionRequest", moment=Moment.ASK),
-    Event(name="PostToolUse", moment=Moment.TOOL, background=True, ends_dialog=True),
-    # This question returns at once, unanswered.
-    Event(name="PostToolUse", moment=Moment.NONE, when={"tool_name": "request_user_input_async"}),
-    Event(name="Stop", moment=Moment.STOP),
-    Event(name="Interrupt", moment=Moment.STOP),
-    Event(name="SessionEnd", moment=Moment.END),
+
+
+def codex_reviews_by_itself(payload: Json) -> bool:
+    """Say whether a request goes to its automatic reviewer. Only the turn's context tells."""
+    from mmap import ACCESS_READ, mmap
+
+    path = str(payload.get("transcript_path"))
+    with suppress(OSError, ValueError), open(path, "rb") as file:  # noqa: SIM117
+        with mmap(file.fileno(), 0, access=ACCESS_READ) as data:
+            data.seek(data.rfind(b"\n", 0, max(0, data.rfind(b'"turn_context"'))) + 1)
+            reviewer = field(parse_record(data.readline()), "payload.approvals_reviewer")
+            return bool(reviewer == "auto_review")
+    return False
+
+
+def codex_own_start(path: str) -> int:
+    """Pass over the parent's words, with which an old thread's fork opens under new times.
+
+    They are copied in one burst, which ends at a pause or where the thread names itself.
+    """
+    with open(path, "rb") as file:
+        lines = read_lines(file, MAX_RECORD)
+        opening = parse_record(next(lines, b""))
+        if not fits(opening, {"payload.forked_from_id": ".+", "payload.history_mode": "legacy|"}):
+            return 0
+        thread, last_ms, position = field(opening, "payload.id"), time_of(opening), file.tell()
+        for record in map(parse_record, lines):
+            ms = time_of(record) or last_ms
+            if ms - last_ms > 100 or (thread and field(record, "payload.thread_id") == thread):
+                break
+            last_ms, position = ms, file.tell()
+        return position
+
+
+CODEX_MEANINGS = (
+    Meaning(name="UserPromptSubmit", moment=Moment.PROMPT),
+    Meaning(name="PreToolUse", moment=Moment.TOOL, background=True, lead_ms=SECOND),
+    report_meaning("PreToolUse", MCP_TOOL, matcher=MCP_TOOL),
+    Meaning(name="PreToolUse", moment=Moment.ASK, when={"tool_name": "request_user_input.*"}),
+    Meaning(name="PermissionRequest", moment=Moment.ASK),
+    Meaning(name="PermissionRequest", moment=Moment.TOOL, test=codex_reviews_by_itself),
+    Meaning(name="Stop", moment=Moment.STOP),
+    Meaning(name="SubagentStop", moment=Moment.STOP, when={"agent_id": ".+"}),
+    Meaning(name="Interrupt", moment=Moment.STOP),
+    Meaning(name="SessionEnd", moment=Moment.END),
 )
 CODEX_SPEECH = (
     Speech(
@@ -1862,10 +2259,14 @@ CODEX = Agent(
         JsonFile(path="hooks.json", template=HOOKS_FILE, keeps_places=True),  # Trust goes by place.
         TomlTable(path="config.toml", template=CODEX_SERVER),
     ],
-    events=CODEX_EVENTS,
-    knows_pane=False,  # Its daemon gives every hook the pane in which the first Codex started.
+    meanings=CODEX_MEANINGS,
     speech=CODEX_SPEECH,
-    replays_forks=True,
+    own_start=codex_own_start,
+    signs=partial(
+        signs_in_transcript,
+        answered={"payload.item.type": "CommandExecution|FileChange|McpToolCall"},
+        ended={"payload.type": "task_complete"},  # After a usage limit too, which fires no hook.
+    ),
     next_step="open `codex` and trust the hooks; until then it skips them",
     advice="take any `hooks = false` out of its config.toml, and trust the hooks under /hooks",
     resume="codex resume {id}",
@@ -1882,15 +2283,14 @@ toolName = "progress"
 decision = "allow"
 priority = 100
 """
-GEMINI_EVENTS = (
-    Event(name="BeforeAgent", moment=Moment.PROMPT),
-    Event(name="BeforeAgent", moment=Moment.TOOL, when={"prompt": "User steering update:.*"}),
-    Event(name="BeforeTool", moment=Moment.TOOL),
-    report_event("BeforeTool", "mcp_progress_progress"),
-    Event(name="Notification", moment=Moment.ASK, when={"notification_type": "ToolPermission"}),
-    Event(name="AfterTool", moment=Moment.TOOL, ends_dialog=True),
-    Event(name="AfterAgent", moment=Moment.STOP),
-    Event(name="SessionEnd", moment=Moment.END),
+GEMINI_MEANINGS = (
+    Meaning(name="BeforeAgent", moment=Moment.PROMPT),
+    Meaning(name="BeforeAgent", moment=Moment.NOTICE, when={"prompt": "User steering update:.*"}),
+    Meaning(name="BeforeTool", moment=Moment.TOOL),
+    report_meaning("BeforeTool", "mcp_progress_progress"),
+    notice("ToolPermission", Moment.ASK),
+    Meaning(name="AfterAgent", moment=Moment.STOP),
+    Meaning(name="SessionEnd", moment=Moment.END),
 )
 GEMINI = Agent(
     name="gemini",
@@ -1901,10 +2301,16 @@ GEMINI = Agent(
         OwnFile(path="extensions/progress/hooks/hooks.json", template=HOOKS_FILE),
         OwnFile(path="policies/progress.toml", template=GEMINI_POLICY),
     ],
-    events=GEMINI_EVENTS,
+    meanings=GEMINI_MEANINGS,
+    tool_field="details.type",
     hook_fields={"name": "progress"},  # Without a name, its screen shows the whole command.
     # After /compress, old replies come again under new ids, but with a list as their content.
     speech=[Speech(when={"type": "gemini"}, text="content", id=["id"])],
+    signs=partial(
+        signs_in_transcript,
+        answered={"type": "user"},
+        ended={"type": "info", "content": r"Request cancelled\."},
+    ),
     advice="restart Gemini CLI, and enable the progress hooks under /hooks",
     resume="gemini --resume {id}",
 )
@@ -1913,31 +2319,36 @@ GEMINI = Agent(
 
 COPILOT_SERVER = """{"mcpServers": {"progress":
     {"type": "stdio", "command": $RUN, "args": $SERVE, "tools": ["*"]}}}"""
-COPILOT_EVENTS = (
-    Event(name="UserPromptSubmit", moment=Moment.PROMPT),
-    Event(name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": "<system_notification>.*"}),
-    Event(name="UserPromptSubmit", moment=Moment.TOOL, when={"agent_id": ".+"}),
-    Event(name="PreToolUse", moment=Moment.TOOL, lags=True),
-    report_event("PreToolUse", "progress-progress", lags=True),
+
+
+def copilot_has_hook(payload: Json, path: str) -> bool:
+    """Copilot logs the start of each hook. VS Code, which runs the same hooks, does not."""
+    lines = tail_of(path).splitlines()
+    starts = (time_of(parse_record(line)) for line in lines if b'"hook.start"' in line)
+    return "COPILOT_CLI" not in os.environ or max(starts, default=-1) >= time_of(payload)
+
+
+COPILOT_MEANINGS = (
+    Meaning(name="UserPromptSubmit", moment=Moment.PROMPT),
+    Meaning(
+        name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": "<system_notification>.*"}
+    ),
+    Meaning(name="UserPromptSubmit", moment=Moment.TOOL, when={"agent_id": ".+"}),
+    Meaning(name="PreToolUse", moment=Moment.TOOL, until=copilot_has_hook),
+    report_meaning("PreToolUse", "progress-progress", until=copilot_has_hook),
     # VS Code reads this file too and may ignore a matcher, so PreToolUse must never approve.
-    Event(
+    Meaning(
         name="permissionRequest",
         moment=Moment.NONE,
         matcher="progress/progress",
         when={"toolName": "progress/progress"},
         approval={"behavior": "allow"},
     ),
-    Event(
-        name="Notification",
-        moment=Moment.ASK,
-        when={"notification_type": "permission_prompt|elicitation_dialog"},
-        lags=True,
-    ),
-    Event(name="PostToolUse", moment=Moment.TOOL, ends_dialog=True),
-    Event(name="Stop", moment=Moment.STOP, lags=True),
-    Event(name="Stop", moment=Moment.NONE, when={"agent_id": ".+"}),
-    Event(name="ErrorOccurred", moment=Moment.STOP, lags=True),
-    Event(name="SessionEnd", moment=Moment.END),
+    notice("permission_prompt", Moment.ASK, dialog="permission", until=copilot_has_hook),
+    notice("elicitation_dialog", Moment.ASK, dialog="question", until=copilot_has_hook),
+    Meaning(name="Stop", moment=Moment.STOP, until=copilot_has_hook),
+    Meaning(name="ErrorOccurred", moment=Moment.STOP, until=copilot_has_hook),
+    Meaning(name="SessionEnd", moment=Moment.END),
 )
 COPILOT = Agent(
     name="copilot",
@@ -1948,13 +2359,17 @@ COPILOT = Agent(
         OwnFile(path="hooks/progress.json", template=HOOKS_FILE),
         JsonFile(path="mcp-config.json", template=COPILOT_SERVER, blank='{"mcpServers": {}}'),
     ],
-    events=COPILOT_EVENTS,
+    meanings=COPILOT_MEANINGS,
     groups_hooks=False,
     session_fields=["parent_agent_id", "session_id", "sessionId"],
     context='{"additionalContext": $TEXT}',
     speech=[Speech(when={"type": "assistant.message"}, text="data.content", id=["id"])],
     transcript="session-state/{id}/events.jsonl",
-    logs_hooks_if="COPILOT_CLI",
+    signs=partial(
+        signs_in_transcript,
+        answered={"type": r"permission\.completed|human_response\.recorded"},
+        ended={"type": "abort"},
+    ),
     advice="restart Copilot, and take `disableAllHooks` out of its settings",
     resume="copilot --resume={id}",
 )
@@ -1965,23 +2380,33 @@ QWEN_EXTENSION = """{"name": "progress", "version": "1.0.0", "description": $SIG
     "mcpServers": {"progress": {"command": $RUN, "args": $SERVE, "alwaysLoadTools": true}},
     "hooks": $HOOKS}"""
 OTHER_TOOLS = f"^(?!{MCP_TOOL}$)"  # A report gets only the hook that is waited for.
-QWEN_EVENTS = (
-    Event(name="UserPromptSubmit", moment=Moment.PROMPT),
-    Event(name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": ""}),  # A tool's result.
-    Event(name="PreToolUse", moment=Moment.TOOL, matcher=OTHER_TOOLS, background=True, lags=True),
-    report_event("PreToolUse", MCP_TOOL, matcher=MCP_TOOL, lags=True),
-    # Here the dialog comes before PreToolUse.
-    Event(
-        name="Notification",
-        moment=Moment.ASK,
-        when={"notification_type": "permission_prompt"},
-        lags=True,
+QWEN_SPEECH = replace(CLAUDE_SPEECH, text="message.parts", blocks={"thought": ""})
+qwen_has_call = partial(has_the_call, id_field="tool_call_id")
+
+
+def qwen_has_asked(payload: Json, path: str) -> bool:
+    """A dialog comes before its call's hook, so the only sign is the reply that made the call."""
+    return not os.path.isfile(path) or latest_reply(path, QWEN_SPEECH) is not None
+
+
+QWEN_MEANINGS = (
+    Meaning(name="UserPromptSubmit", moment=Moment.PROMPT),
+    Meaning(name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": ""}),  # A tool's result.
+    Meaning(
+        name="PreToolUse",
+        moment=Moment.TOOL,
+        matcher=OTHER_TOOLS,
+        background=True,
+        until=qwen_has_call,
     ),
-    # A denial or Esc ends the turn with nothing but this.
-    Event(name="Notification", moment=Moment.STOP, when={"notification_type": "idle_prompt"}),
-    Event(name="Stop", moment=Moment.STOP, lags=True),
-    Event(name="StopFailure", moment=Moment.STOP),
-    Event(name="SessionEnd", moment=Moment.END),
+    report_meaning("PreToolUse", MCP_TOOL, matcher=MCP_TOOL, until=qwen_has_call),
+    Meaning(name="PermissionRequest", moment=Moment.ASK),
+    notice("permission_prompt", Moment.ASK, dialog="permission", until=qwen_has_asked),
+    notice("idle_prompt", Moment.STOP),  # A denial or Esc ends the turn with nothing but this.
+    Meaning(name="Stop", moment=Moment.STOP, until=partial(has_the_last_words, speech=QWEN_SPEECH)),
+    Meaning(name="SubagentStop", moment=Moment.STOP, when={"agent_id": ".+"}),
+    Meaning(name="StopFailure", moment=Moment.STOP),
+    Meaning(name="SessionEnd", moment=Moment.END),
 )
 QWEN = Agent(
     name="qwen",
@@ -1991,9 +2416,8 @@ QWEN = Agent(
         OwnFile(path="extensions/progress/qwen-extension.json", template=QWEN_EXTENSION),
         JsonFile(path="settings.json", template=ALLOW_RULE),
     ],
-    events=QWEN_EVENTS,
-    speech=[replace(CLAUDE_SPEECH, text="message.parts", blocks={"thought": ""})],
-    call_field="tool_call_id",
+    meanings=QWEN_MEANINGS,
+    speech=[QWEN_SPEECH],
     advice="restart Qwen Code, and take `disableAllHooks` out of its settings",
     resume="qwen --resume {id}",
 )
@@ -2001,7 +2425,7 @@ QWEN = Agent(
 # --- opencode, Kilo CLI and Pi have no hooks to register. A plugin of ours runs the hook, with
 # --- the name of the moment, and with the agent's latest words in place of a transcript.
 
-PLUGIN_EVENTS = [Event(name=moment.name, moment=moment) for moment in Moment]
+PLUGIN_MEANINGS = [Meaning(name=moment.name, moment=moment) for moment in Moment]
 PLUGIN_SPEECH = [Speech(when={}, text="text", id=["id"])]
 PLUGIN_START = """// $SIGNATURE
 import { spawn } from "node:child_process";
@@ -2013,7 +2437,8 @@ let queue = Promise.resolve();
 const runHook = (payload) => new Promise((resolve) => {
   let output = "";
   const options = { cwd: "/", stdio: ["pipe", "pipe", "ignore"], detached: true, timeout: 60000 };
-  const hook = spawn(RUN, HOOK, options);
+  const env = { ...process.env, [$PID_VARIABLE]: String(process.pid) };
+  const hook = spawn(RUN, HOOK, { ...options, env });
   hook.on("error", () => resolve("")).on("close", () => resolve(output));
   hook.stdout.on("data", (data) => (output += data));
   hook.stdin.on("error", () => {}).end(JSON.stringify(payload));
@@ -2022,8 +2447,9 @@ const runHook = (payload) => new Promise((resolve) => {
 // Hooks run one after another, and each gets the latest words again, in case one has failed.
 // The result is the instruction, if the hook gave it.
 const tell = (moment, session, cwd, more = {}) => {
-  if (moment === "TOOL" && Date.now() - toolTold.get(session) < 30000) return queue;
-  toolTold.set(session, moment === "TOOL" && !more.agent_id ? Date.now() : 0);
+  const who = more.agent_id ?? session;
+  if (moment === "TOOL" && Date.now() - toolTold.get(who) < 30000) return queue;
+  toolTold.set(who, moment === "TOOL" ? Date.now() : 0);
   const records = said.get(session);
   const payload = { hook_event_name: moment, session_id: session, cwd, records, ...more };
   return (queue = queue.then(() => runHook(payload)).then(JSON.parse).catch(() => undefined));
@@ -2046,18 +2472,23 @@ export const Progress = async ({ directory }) => {
   const sessions = new Set(), parents = new Map(), dialogs = new Map();
   const summaries = new Set(), calls = new Set(), unfinished = new Map();
   const root = (session) => (parents.has(session) ? root(parents.get(session)) : session);
-  const isAsking = (session) => [...dialogs.values()].includes(root(session));
-  const note = (moment, session, more) => tell(moment, root(session), directory, more);
+  const isAsking = (session) => [...dialogs.values()].some((each) => each.sessionID === session);
   const subagent = (session) => (parents.has(session) ? { agent_id: session } : {});
+  const note = (moment, session, more) =>
+    tell(moment, root(session), directory, { ...subagent(session), ...more });
 
-  const asked = ({ id, sessionID }) => {
-    dialogs.set(id, root(sessionID));
+  const ask = ({ sessionID, permission }) =>
+    note("ASK", sessionID, { tool_name: permission ?? "question" });
+  const asked = (dialog) => {
+    dialogs.set(dialog.id, dialog);
     // Where permissions are automatic there is no dialog, and the reply comes at once.
-    setTimeout(() => dialogs.has(id) && note("ASK", sessionID), 200);
+    setTimeout(() => dialogs.has(dialog.id) && ask(dialog), 200);
   };
   const answered = ({ requestID, sessionID }) => {
     dialogs.delete(requestID);
-    if (!isAsking(sessionID)) note("TOOL", sessionID);
+    note("TOOL", sessionID);
+    for (const dialog of dialogs.values())
+      if (root(dialog.sessionID) === root(sessionID)) ask(dialog);
   };
   const events = {
     "permission.asked": asked,
@@ -2067,8 +2498,7 @@ export const Progress = async ({ directory }) => {
     "question.rejected": answered,
     "session.created": ({ info }) => info.parentID && parents.set(info.id, info.parentID),
     "session.idle": ({ sessionID }) => {
-      if (parents.has(sessionID)) return;
-      for (const [id, session] of dialogs) if (session === sessionID) dialogs.delete(id);
+      for (const [id, dialog] of dialogs) if (dialog.sessionID === sessionID) dialogs.delete(id);
       note("STOP", sessionID);
     },
     "message.updated": ({ info }) => info.summary === true && summaries.add(info.id),
@@ -2102,12 +2532,12 @@ export const Progress = async ({ directory }) => {
     }),
     "tool.execute.before": safely(async ({ tool, sessionID, callID }, { args }) => {
       if (tool !== "progress_progress")
-        return void (isAsking(sessionID) || note("TOOL", sessionID, subagent(sessionID)));
+        return void (isAsking(sessionID) || note("TOOL", sessionID));
       // A tool starts before the text in front of it is complete: hold the report for its intent.
       const ready = () => calls.has(callID) && ![...unfinished.values()].includes(sessionID);
       for (let waited = 0; waited < 2000 && !ready(); waited += 10)
         await new Promise((resume) => setTimeout(resume, 10));
-      await note("REPORT", sessionID, { tool_input: args, ...subagent(sessionID) });
+      await note("REPORT", sessionID, { tool_input: args });
     }),
     dispose: safely(async () => {
       for (const session of sessions) note("END", session);
@@ -2150,7 +2580,7 @@ OPENCODE = Agent(
     name="opencode",
     folder=CONFIG_FOLDER + "/opencode",
     files=[OwnFile(path="plugins/progress.js", template=PLUGIN_START + OPENCODE_PLUGIN)],
-    events=PLUGIN_EVENTS,
+    meanings=PLUGIN_MEANINGS,
     context="$TEXT",
     speech=PLUGIN_SPEECH,
     advice="restart it, and look in its log for an error from progress.js",
@@ -2187,6 +2617,78 @@ def agent_name(*candidates: object) -> str:
 
 def path_in(agent: Agent, path: str) -> str:
     return os.path.join(expand(agent.folder), path)
+
+
+# === Looking: what the hooks did not tell. It starts no program, and writes nothing. =============
+
+
+@lru_cache
+def this_machine() -> str:
+    """Name what a process's id is valid in. A Mac's host name changes with the network."""
+    with suppress(OSError):
+        return f"{os.readlink('/proc/self/ns/pid')}@{clean(storable(os.uname().nodename))}"
+    return sys.platform
+
+
+def birth_of(pid: int) -> str:
+    """Return what tells a live process from a later one with its id, or else ''."""
+    with suppress(OSError, ValueError):
+        if not os.path.exists("/proc/self/stat"):
+            return str(os.getsid(pid))
+        state, *numbers = peek(f"/proc/{pid}/stat").rpartition(")")[2].split()
+        return "" if state in ("Z", "X") else numbers[18]
+    return ""
+
+
+def process_named(pid: str) -> str:
+    """Return how a conversation notes the process with this id, or '' if that is no id."""
+    if sys.platform == "win32" or not re.fullmatch(r"[1-9][0-9]{0,8}", pid):
+        return ""
+    return f"{pid} {birth_of(int(pid))} {this_machine()}"
+
+
+def is_alive(process: str) -> bool | None:
+    """Of a process on another host or in a container, nothing is known."""
+    if not process.endswith(" " + this_machine()):
+        return None
+    birth = process.split(" ")[1]
+    return bool(birth) and birth_of(int(pid_of(process))) == birth
+
+
+def after_signs(conversation: Conversation) -> Conversation:
+    """Close a dialog or end a turn, where the agent's own files are later than its hooks."""
+    agent, signs = AGENTS.get(conversation.agent), Signs()
+    if agent and agent.signs and (conversation.state == "running" or conversation.dialog_ms):
+        with suppress(OSError, ValueError):
+            signs = agent.signs(conversation)
+    if signs.answered_ms > conversation.dialog_ms > 0:
+        conversation = replace(conversation, dialog_ms=0, heard_ms=signs.answered_ms)
+    if signs.ended_ms > conversation.turn_ms and conversation.state == "running":
+        conversation = replace(conversation, state="stopped", heard_ms=signs.ended_ms)
+    return conversation
+
+
+def look(conversation: Conversation, now: int) -> Conversation:
+    if is_over(conversation, now):
+        return conversation
+    if is_alive(conversation.process) is False:
+        return replace(conversation, state="ended")
+    return after_signs(conversation)
+
+
+def still_open(threads: Iterable[Thread], now: int) -> list[Entry]:
+    return [e for each in threads for e in open_in(look(each.conversation, now), each.entries, now)]
+
+
+def open_entries(journal: Journal, project: str) -> list[Entry]:
+    entries = still_open(journal.conversations.threads(project), now_ms())
+    return [entry for entry in entries if project in (EVERYWHERE, entry.project)]
+
+
+def waits_among(entries: Iterable[Entry]) -> list[Entry]:
+    """Return those that are waiting, latest first."""
+    waits = [entry for entry in entries if entry.tag == "waiting"]
+    return sorted(waits, key=lambda entry: (-entry.tagged_ms, -entry.id))
 
 
 # === MCP server: the one tool, over stdio, in both eras of the protocol. =========================
@@ -2301,7 +2803,7 @@ class Desk:
         with self.journal.writing():
             source = self.journal.conversations.claim(agent, fingerprint(arguments))
             if agent in AGENTS:
-                self.journal.switches.note(agent, unannounced=not source)
+                self.journal.switches.note(agent, is_unannounced=not source)
             if source:
                 return self.journal.report(words, source)
             if not self.project:
@@ -2488,146 +2990,237 @@ class Server:
         return [notification("tools/list_changed", stream) for stream in streams]
 
 
-# === Transcripts: what an agent has said since the last look. ====================================
+# === Hooks: from an agent's event to the journal. ================================================
 
-MAX_RECORD = 8 * 2**20  # A hook's input, or a line of a transcript. No model says this much.
-
-
-class Message(Record):
-    """Something that an agent said, with markers in it."""
-
-    id: object
-    said_ms: int | None  # None if its time cannot be read.
-    markers: Sequence[Words]
+# Seconds to wait for a lock. The next hook catches up on a tool, but on none of the others, and
+# at a prompt or a dialog the person is kept waiting.
+HOOK_WAIT = 2.0
+SHORT_WAITS = {Moment.TOOL: HOOK_WAIT, Moment.NONE: HOOK_WAIT, Moment.ASK: 4.0}
+SHORT_WAITS.update(dict.fromkeys(PROMPTS, 4.0))
 
 
-def parse_record(line: bytes) -> object:
-    """Return what a line of JSON holds, or None if it is broken or too long."""
-    if len(line) <= MAX_RECORD:
-        with suppress(ValueError, RecursionError):
-            return json.loads(line.decode("utf-8-sig", "replace"))
-    return None
+def meaning_of(agent: Agent, payload: Json) -> Meaning:
+    name = str(payload.get("hook_event_name") or payload.get("hookName"))
+    for meaning in reversed(agent.meanings):
+        is_like = meaning.name == name and fits(payload, meaning.when)
+        if is_like and (not meaning.test or meaning.test(payload)):
+            return meaning
+    return Meaning(name=name, moment=Moment.NONE)
 
 
-def time_of(record: object) -> int | None:
-    stamp = dig(record, "timestamp")
-    if isinstance(stamp, int):  # As Copilot gives it at a dialog.
-        return stamp
-    # Before Python 3.11, `fromisoformat` takes neither a Z nor any number of decimals.
-    stamp = re.sub(r"(?<=\.\d{3})\d+", "", str(stamp)).replace("Z", "+00:00")
-    with suppress(ValueError):
-        return round(datetime.fromisoformat(stamp).timestamp() * 1000)
-    return None
+def text_in(payload: Json, name: str) -> str:
+    return str(field(payload, name) or "").encode(errors="replace").decode()
 
 
-def speech_in(agent: Agent, record: object) -> Speech | None:
-    return next((speech for speech in agent.speech if fits(record, speech.when)), None)
+def prompt_checksum(prompt: object) -> str:
+    """Only its opening counts, since an agent may cut a long one that it lists."""
+    return str(crc32(clean(str(prompt)[:200]).encode()))
 
 
-def text_of(record: object, speech: Speech) -> str:
-    content = field(record, speech.text)
-    if isinstance(content, str):
-        return content
-    if speech.blocks is None:
-        return ""
-    texts = [dig(block, "text") for block in as_list(content) if fits(block, speech.blocks)]
-    return "\n".join(text for text in texts if isinstance(text, str))
+def event_of(agent: Agent, meaning: Meaning, payload: Json, started_ms: int) -> Event:
+    schedules = agent.schedules(payload) if agent.schedules else None
+    tool = text_in(payload, agent.tool_field) if meaning.moment is Moment.ASK else ""
+    return Event(
+        moment=meaning.moment,
+        ms=started_ms - meaning.lead_ms,
+        process=process_named(os.environ.get(agent.pid_variable, "")),
+        subagent=text_in(payload, "agent_id"),
+        tool=clean(tool)[:MAX_LABEL],
+        dialog=meaning.dialog,
+        prompt=prompt_checksum(payload.get("prompt")),
+        schedules=None if schedules is None else " ".join(map(prompt_checksum, schedules)),
+    )
 
 
-def messages_in(agent: Agent, record: object, position: int = 0) -> Iterator[Message]:
-    """Yield a record as a message, if it is the agent's own and has markers."""
-    speech = speech_in(agent, record)
-    markers = list(MarkerParser().feed(text_of(record, speech))) if speech else []
-    if speech and markers:
-        said_ms = time_of(record)
-        ids = [field(record, path) for path in speech.id]
-        if not any(ids):
-            ids = [said_ms, position]
-        yield Message(id=ids[0] if len(ids) == 1 else ids, said_ms=said_ms, markers=markers)
+class Hook:
+    """One run of a hook. It reads first, and takes the write lock only if there is news."""
 
+    def __init__(self, agent: Agent, journal: Journal, payload: Json, started_ms: int) -> None:
+        self.agent = agent
+        self.journal = journal
+        self.payload = payload
+        self.meaning = meaning_of(agent, payload)
+        self.event = event_of(agent, self.meaning, payload, started_ms)
+        self.session = next(filter(None, map(partial(text_in, payload), agent.session_fields)), "")
+        self.transcript = text_in(payload, "transcript_path")
+        if agent.transcript and (self.event.subagent or not self.transcript):
+            self.transcript = path_in(agent, agent.transcript.format(id=self.session))
+        self.cwd = os.path.abspath(text_in(payload, "cwd"))
+        self.start_folder = os.environ.get(agent.start_variable) or self.cwd
+        self.project_at = lru_cache(find_project)
 
-def read_transcript(agent: Agent, path: str, bookmark: Bookmark) -> tuple[list[Message], Bookmark]:
-    """Go on from a bookmark, and return the next. A rewritten file is read from its start."""
-    messages: list[Message] = []
-    with open(path, "rb", buffering=2**16) as file:
-        position = bookmark.position if bookmark_at(file, bookmark.position) == bookmark else 0
-        if not position and agent.replays_forks:
-            position = end_of_replay(file)
-        file.seek(position)
-        for line in read_lines(file, MAX_RECORD):
-            if b"intent" in line.lower():
-                messages += messages_in(agent, parse_record(line), file.tell() - len(line))
-            if line.endswith(b"\n") or len(line) > MAX_RECORD:
-                position = file.tell()
-            else:
-                break  # The last line is still being written.
-        return messages, bookmark_at(file, position)
-
-
-def bookmark_at(file: IO[bytes], position: int) -> Bookmark:
-    start = file.seek(max(0, position - 256))
-    return Bookmark(position=position, checksum=crc32(file.read(position - start)))
-
-
-def end_of_replay(file: IO[bytes]) -> int:
-    """Return where a forked thread's own records begin.
-
-    Its parent's are copied in one burst, which ends at a pause or where the thread names itself.
-    """
-    file.seek(0)
-    lines = read_lines(file, MAX_RECORD)
-    opening = parse_record(next(lines, b""))
-    if not fits(opening, {"payload.forked_from_id": ".+", "payload.history_mode": "legacy|"}):
-        return 0
-    thread, last_ms, position = field(opening, "payload.id"), time_of(opening) or 0, file.tell()
-    for record in map(parse_record, lines):
-        ms = time_of(record) or last_ms
-        if ms - last_ms > 100 or (thread and field(record, "payload.thread_id") == thread):
-            break
-        last_ms, position = ms, file.tell()
-    return position
-
-
-def wait_for_transcript(agent: Agent, payload: Json, path: str) -> None:
-    """Return once what was said before this event is in the file, or after a second."""
-    if agent.logs_hooks_if and not os.environ.get(agent.logs_hooks_if):
-        return  # Another program runs this agent's hooks, and gives no sign.
-    if not agent.logs_hooks_if and not os.path.isfile(path):
-        return  # This conversation keeps no transcript.
-    deadline = time.monotonic() + 1
-    while time.monotonic() < deadline:
-        with suppress(FileNotFoundError), open(path, "rb") as file:
-            file.seek(max(0, os.path.getsize(path) - 2**18))
-            if has_caught_up(agent, payload, file.read()):
+    def run(self) -> None:
+        name, journal, moment = self.agent.name, self.journal, self.event.moment
+        if self.meaning.approval:  # Whatever state the journal is in, no dialog may come of us.
+            write_out(json.dumps(self.meaning.approval).encode() + b"\n")
+        journal.database.wait = SHORT_WAITS.get(moment, LOCK_WAIT)
+        with journal.reading():
+            if not journal.switches.is_on(name):
                 return
-        time.sleep(0.005)
+            known = journal.conversations.find(name, self.session)
+            if known and known.transcript and self.event.subagent:  # It may name a file of its own.
+                self.transcript = known.transcript
+            bookmark = journal.conversations.bookmark(self.transcript)
+            heard_ms = journal.switches.evidence(name).heard_ms
+        if moment in PROMPTS:
+            context = fill(self.agent.context, EVENT=self.meaning.name, TEXT=INSTRUCTION)
+            write_out(context.encode() + b"\n")
+        self.wait_for_transcript(known)
+        said, reached = self.listen(bookmark)
+        messages = list(self.to_file(said))
+        is_due = abs(now_ms() - heard_ms) >= MINUTE or reached.position - bookmark.position > 2**20
+        if messages or is_due or self.is_news(known):
+            self.record(known, messages, reached)
+        if not all(message.said_ms for message in said):  # It may be from while it was off.
+            raise ProgressError("an intent was lost, as its time cannot be read; upgrade Progress")
+
+    def wait_for_transcript(self, known: Conversation | None) -> None:
+        """Return once what was said before this event is in the file, or after a second."""
+        until, deadline = self.meaning.until, time.monotonic() + 1
+        # An ordinary tool is held up only for the intent that opens the turn.
+        holds_up_work = self.event.moment is Moment.TOOL and not self.meaning.background
+        has_opened = known and known.last_entry > known.answered
+        if not until or self.event.subagent or (holds_up_work and has_opened):
+            return
+        while not until(self.payload, self.transcript) and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def listen(self, bookmark: Bookmark) -> tuple[list[Message], Bookmark]:
+        agent = self.agent
+        if os.path.isfile(self.transcript):
+            start = agent.own_start(self.transcript) if agent.own_start else 0
+            return read_transcript(self.transcript, agent.speech, bookmark, start)
+        records = as_list(self.payload.get("records"))
+        return [each for record in records for each in messages_in(record, agent.speech)], bookmark
+
+    def to_file(self, messages: Sequence[Message]) -> Iterator[Message]:
+        name, journal = self.agent.name, self.journal
+        since_ms = journal.switches.since_ms(name) if messages else 0
+        for message in messages:
+            if message.said_ms >= since_ms and not journal.conversations.is_filed(name, message.id):
+                yield message
+
+    def begins_conversation(self) -> bool:
+        return self.event.moment in (*PROMPTS, Moment.REPORT, Moment.ASK)
+
+    def is_news(self, known: Conversation | None) -> bool:
+        if not known:
+            return self.begins_conversation()
+        if self.event.moment is not Moment.TOOL:
+            return self.event.moment is not Moment.NONE
+        # A tool that changes nothing but the times is noted once a minute.
+        changed = after(known, self.event)
+        is_same = replace(changed, heard_ms=known.heard_ms, turn_ms=known.turn_ms) == known
+        is_recent = abs(changed.heard_ms - known.heard_ms) < MINUTE
+        return not (is_same and is_recent and after_signs(known) == known)
+
+    def record(
+        self, known: Conversation | None, messages: Sequence[Message], bookmark: Bookmark
+    ) -> None:
+        journal, name = self.journal, self.agent.name
+        if known or messages or self.begins_conversation():
+            # Git is asked before the lock is taken.
+            known = self.placed(known or self.begun(), has_entries=bool(messages))
+        resumed = self.resumed(known) if known and self.event.moment in PROMPTS else {}
+        with journal.writing():
+            if not journal.switches.is_on(name):
+                return
+            if known:
+                conversation = journal.conversations.find(name, self.session)
+                conversation = conversation or journal.conversations.save(known)
+                conversation = self.file(messages, replace(conversation, worktree=known.worktree))
+                self.note_event(replace(after_signs(conversation), **resumed))
+            if bookmark.position:
+                journal.conversations.move_bookmark(self.transcript, bookmark)
+            journal.switches.note(name, heard_ms=now_ms())
+            journal.conversations.forget_what_is_over()
+
+    def begun(self) -> Conversation:
+        project = self.project_at(self.start_folder)
+        return Conversation(
+            agent=self.agent.name,
+            session=self.session,
+            project=project.path,
+            worktree=project.worktree,
+            folder=storable(self.start_folder),
+            process=self.event.process,
+            heard_ms=self.event.ms,
+        )
+
+    def placed(self, conversation: Conversation, has_entries: bool) -> Conversation:
+        """Let the label follow the agent into a worktree, but only one of the same project."""
+        if has_entries or self.event.moment in (Moment.REPORT, Moment.ASK):
+            here = self.project_at(self.cwd)
+            if here.path == conversation.project:
+                return replace(conversation, worktree=here.worktree)
+        return conversation
+
+    def resumed(self, conversation: Conversation) -> Json:
+        """Return what changes if the agent was started anew in another folder."""
+        folder = storable(self.start_folder)
+        if conversation.folder == folder or not os.path.isdir(self.start_folder):
+            return {}
+        project = self.project_at(self.start_folder)
+        return {"project": project.path, "worktree": project.worktree, "folder": folder}
+
+    def file(self, messages: Sequence[Message], conversation: Conversation) -> Conversation:
+        project = Project(path=conversation.project, worktree=conversation.worktree)
+        source = Source(agent=self.agent.name, project=project, conversation=conversation.id)
+        for message in self.to_file(messages):  # Another hook may have come first.
+            self.journal.conversations.note_filed(self.agent.name, message.id)
+            for marker in message.markers:
+                entry_id = self.journal.entries.append(marker, source, message.said_ms)
+                conversation = replace(conversation, last_entry=entry_id)
+        return conversation
+
+    def note_event(self, before: Conversation) -> None:
+        conversations, event = self.journal.conversations, self.event
+        conversation = after(before, event)
+        if not event.subagent:
+            settings = storable(os.environ.get(variable_in(self.agent.folder), ""))
+            conversation = replace(conversation, transcript=self.transcript, settings=settings)
+        conversations.save(conversation)
+        if conversation.watched != before.watched:
+            conversations.note_watched(conversation)
+        if event.moment is Moment.STOP:
+            conversations.withdraw(conversation, event.subagent)
+        if event.moment is Moment.REPORT:
+            call = text_in(self.payload, "tool_use_id").encode()
+            report = fingerprint(self.payload.get("tool_input"))
+            conversations.announce(conversation, event.subagent, report, crc32(call) or None)
 
 
-def has_caught_up(agent: Agent, payload: Json, tail: bytes) -> bool:
-    if agent.logs_hooks_if:
-        starts = (parse_record(line) for line in tail.splitlines() if b'"hook.start"' in line)
-        event_ms = time_of(payload) or 0
-        return any((time_of(start) or 0) >= event_ms for start in starts)
-    if payload.get(agent.call_field):
-        return json.dumps(payload[agent.call_field]).encode() in tail
-    if payload.get("notification_type"):  # A dialog is about a call, which a reply has made.
-        return latest_reply(agent, tail) is not None
-    last_words = str(payload.get("last_assistant_message") or "").strip()
-    if not last_words:
-        return True
-    reply = latest_reply(agent, tail)
-    return bool(reply and last_words.endswith(reply))
+def handle_hook(agent: Agent, journal: Journal, stream: IO[bytes]) -> None:
+    """Keep any failure from the agent, and for `status`."""
+    started_ms = now_ms() - int(time.process_time() * 1000)
+    try:
+        data = stream.read(MAX_RECORD + 1)
+        while stream.read(2**16):  # An agent may take a broken pipe for a failure.
+            pass
+        payload = parse_record(data)
+        if isinstance(payload, dict):
+            Hook(agent, journal, payload, started_ms).run()
+        elif journal.switches.is_on(agent.name):
+            cause = "over 8 MiB" if len(data) > MAX_RECORD else "not a JSON object"
+            raise ProgressError(f"its input was {cause}; the next hook catches up")
+    except ProgressError as error:
+        note_failure(journal.home, agent, str(error))
+    except OSError as error:
+        cause = f"{error.strerror}; let the agent's hooks read its transcripts"
+        note_failure(journal.home, agent, cause)
+    except Exception as error:  # Its own words might quote the agent's.
+        note_failure(journal.home, agent, f"{type(error).__name__} in Progress; upgrade it")
 
 
-def latest_reply(agent: Agent, tail: bytes) -> str | None:
-    """Return the text of the last record, unless a prompt or a tool's result has come since."""
-    for record in map(parse_record, reversed(tail.splitlines())):
-        speech = speech_in(agent, record)
-        if speech:
-            return text_of(record, speech).strip()
-        if dig(record, "type") in ("user", "tool_result"):
-            break
-    return None
+def failure_note(home: str, agent: Agent) -> str:
+    """Return the note's path. It lies beside the journal, since the journal may be the cause."""
+    return os.path.join(home, f"{agent.name}-hook-failure.txt")
+
+
+def note_failure(home: str, agent: Agent, cause: str) -> None:
+    with suppress(OSError):
+        line = f"a hook failed at {full_time(now_ms())}: {harmless(cause)}\n"
+        write_file(failure_note(home, agent), line)
 
 
 def whole_lines(chunks: Iterable[bytes]) -> Iterator[str]:
@@ -2679,271 +3272,6 @@ def watch(journal: Journal, source: Source) -> None:
         raise ProgressError(f"some intents were not recorded: {failures[0]}")
 
 
-# === Conversations: what a hook does. ============================================================
-
-# Seconds to wait for a lock. The next hook catches up on a tool, but on none of the others, and
-# at a prompt or a dialog the person is kept waiting.
-HOOK_WAIT = 2.0
-LONGER_WAITS = {
-    Moment.PROMPT: 4.0,
-    Moment.ASK: 4.0,
-    Moment.REPORT: LOCK_WAIT,
-    Moment.STOP: LOCK_WAIT,
-    Moment.END: LOCK_WAIT,
-}
-STATE_AFTER = {
-    Moment.PROMPT: "running",
-    Moment.TOOL: "running",
-    Moment.REPORT: "running",
-    Moment.ASK: "asking",
-    Moment.STOP: "stopped",
-    Moment.END: "ended",
-}
-
-
-def event_in(agent: Agent, payload: Json) -> Event:
-    name = str(payload.get("hook_event_name") or payload.get("hookName"))
-    for event in reversed(agent.events):
-        if event.name == name and fits(payload, event.when):
-            return event
-    return Event(name=name, moment=Moment.NONE)
-
-
-class Hook:
-    """One event of one conversation, and what follows from it."""
-
-    def __init__(self, agent: Agent, journal: Journal, payload: Json, started_ms: int) -> None:
-        self.agent = agent
-        self.journal = journal
-        self.payload = payload
-        self.started_ms = started_ms
-        self.event = event_in(agent, payload)
-        self.moment = self.event.moment
-        self.is_subagent = bool(payload.get("agent_id"))
-        self.session = next(filter(None, map(self.text, agent.session_fields)), "")
-        self.transcript = self.text("transcript_path")
-        if agent.transcript and (self.is_subagent or not self.transcript):
-            self.transcript = path_in(agent, agent.transcript.format(id=self.session))
-        self.cwd = os.path.abspath(self.text("cwd"))
-        self.start_folder = os.environ.get(agent.start_variable) or self.cwd
-        self.project_at = lru_cache(find_project)
-
-    def text(self, name: str) -> str:
-        return str(self.payload.get(name) or "").encode(errors="replace").decode()
-
-    def run(self) -> None:
-        name, journal = self.agent.name, self.journal
-        if self.event.approval:  # Whatever state the journal is in, no dialog may come of us.
-            write_out(json.dumps(self.event.approval).encode() + b"\n")
-        journal.database.wait = LONGER_WAITS.get(self.moment, HOOK_WAIT)
-        with journal.reading():
-            if not journal.switches.is_on(name):
-                return
-            conversation = self.stored_conversation()
-            heard_ms = (conversation or journal.switches.evidence(name)).heard_ms
-        if self.moment is Moment.PROMPT:
-            context = fill(self.agent.context, EVENT=self.event.name, TEXT=INSTRUCTION)
-            write_out(context.encode() + b"\n")
-        bookmark = journal.conversations.bookmark(self.transcript)
-        said, reached = self.listen(conversation, bookmark)
-        with journal.reading():
-            messages = [each for each in said if not journal.conversations.is_filed(name, each.id)]
-        has_read_much = reached.position - bookmark.position > 2**20
-        is_due = abs(now_ms() - heard_ms) >= MINUTE or has_read_much
-        if is_due or messages or self.is_news(conversation):
-            self.record(conversation, messages, reached)
-        if not all(message.said_ms for message in messages):  # It may be from while it was off.
-            raise ProgressError("an intent was lost, as its time cannot be read; upgrade Progress")
-
-    def listen(
-        self, conversation: Conversation | None, bookmark: Bookmark
-    ) -> tuple[list[Message], Bookmark]:
-        if self.is_worth_a_wait(conversation):
-            wait_for_transcript(self.agent, self.payload, self.transcript)
-        if os.path.isfile(self.transcript):
-            return read_transcript(self.agent, self.transcript, bookmark)
-        records = as_list(self.payload.get("records"))
-        return [each for record in records for each in messages_in(self.agent, record)], bookmark
-
-    def is_worth_a_wait(self, conversation: Conversation | None) -> bool:
-        if not self.event.lags or self.is_subagent:  # A subagent's call is in no file of ours.
-            return False
-        # An ordinary tool is held up only for the intent that opens the turn.
-        holds_up_work = self.moment is Moment.TOOL and not self.event.background
-        has_opened = conversation and conversation.last_entry > conversation.entry_at_prompt
-        return not (holds_up_work and has_opened)
-
-    def is_news(self, conversation: Conversation | None) -> bool:
-        if self.moment in (Moment.PROMPT, Moment.REPORT):
-            return True
-        if not conversation:
-            return False
-        is_change = STATE_AFTER.get(self.moment, conversation.state) != conversation.state
-        # One dialog may follow another, and the answer to the first must not close the second.
-        return (is_change or self.moment is Moment.ASK) and self.is_in_force(conversation)
-
-    def is_in_force(self, conversation: Conversation) -> bool:
-        """Say whether this moment may change the conversation's state."""
-        # Hooks in the background finish in any order, so they count in the order of starting.
-        if self.started_ms < conversation.state_ms <= now_ms():
-            return False
-        if conversation.state == "ended":
-            return STATE_AFTER.get(self.moment) == "running"
-        if conversation.state != "asking":
-            return True
-        # The hook before a call starts together with the one for its dialog, and is no answer.
-        is_same_call = self.event.races_dialog and self.call() == conversation.asked_about
-        return not (self.is_subagent or is_same_call)
-
-    def call(self) -> int:
-        """Return a checksum of the tool and its input, to which a dialog may add a description."""
-        tool_input = self.payload.get("tool_input")
-        if isinstance(tool_input, dict):
-            tool_input = {**tool_input, "description": None}
-        return crc32(json.dumps([self.text("tool_name"), tool_input], sort_keys=True).encode())
-
-    def record(
-        self, conversation: Conversation | None, messages: Sequence[Message], bookmark: Bookmark
-    ) -> None:
-        journal, name = self.journal, self.agent.name
-        # Git is asked before the lock is taken, and only if its answer is needed.
-        has_entries = messages or self.moment is Moment.REPORT
-        working_in = self.project_now(conversation) if has_entries else None
-        started_in = (
-            self.project_after_prompt(conversation) if self.moment is Moment.PROMPT else None
-        )
-        with journal.writing():
-            if not journal.switches.is_on(name):
-                return
-            if working_in:
-                self.file(messages, working_in)
-            self.update_conversation(working_in, started_in)
-            if bookmark.position:
-                journal.conversations.move_bookmark(self.transcript, bookmark)
-            journal.switches.note(name, heard_ms=now_ms())
-            journal.conversations.forget_what_is_over()
-            if journal.conversations.any_asking(name):
-                make_private_file(dialog_flag(journal.home, name))
-            else:
-                remove_file(dialog_flag(journal.home, name))
-
-    def stored_conversation(self) -> Conversation | None:
-        return self.journal.conversations.find(self.agent.name, self.session)
-
-    def project_now(self, conversation: Conversation | None) -> Project:
-        """Return where entries go. Only the label follows the agent, and only in that project."""
-        usual = project_of(conversation) if conversation else self.project_at(self.start_folder)
-        here = self.project_at(self.cwd)
-        return here if here.path == usual.path else usual
-
-    def project_after_prompt(self, conversation: Conversation | None) -> Project:
-        """A conversation moves only when it is resumed in another folder."""
-        folder = self.start_folder
-        if conversation and (conversation.folder == storable(folder) or not os.path.isdir(folder)):
-            return project_of(conversation)
-        return self.project_at(folder)
-
-    def file(self, messages: Sequence[Message], project: Project) -> None:
-        """Store the intents, and then announce the report that follows them, if one does."""
-        journal, name, conversation = self.journal, self.agent.name, self.stored_conversation()
-        source = Source(
-            agent=name, project=project, conversation=conversation.id if conversation else None
-        )
-        since_ms = journal.switches.since_ms(name)
-        for message in messages:
-            is_filed = journal.conversations.is_filed(name, message.id)
-            if message.said_ms and message.said_ms >= since_ms and not is_filed:
-                for number, marker in enumerate(message.markers):
-                    journal.conversations.note_filed(name, message.id, number)
-                    journal.entries.append(marker, source, message.said_ms)
-        if self.moment is Moment.REPORT:
-            call = self.text(self.agent.call_field)
-            report = fingerprint(self.payload.get("tool_input"))
-            journal.conversations.announce(source, report, crc32(call.encode()) if call else None)
-
-    def update_conversation(self, working_in: Project | None, started_in: Project | None) -> None:
-        conversation = self.stored_conversation()
-        if started_in and self.session:
-            conversation = self.prompted(conversation, started_in)
-        elif conversation and working_in:
-            conversation = replace(conversation, worktree=working_in.worktree)
-        if not conversation:
-            return
-        if self.moment in STATE_AFTER and self.is_in_force(conversation):
-            state = STATE_AFTER[self.moment]
-            call = self.call() if state == "asking" and self.payload.get("tool_input") else 0
-            conversation = replace(
-                conversation, state=state, state_ms=self.started_ms, asked_about=call
-            )
-        self.journal.conversations.save(replace(conversation, heard_ms=now_ms()))
-
-    def prompted(self, conversation: Conversation | None, project: Project) -> Conversation:
-        if conversation:
-            self.journal.conversations.note_answer(conversation)
-        last_entry = conversation.last_entry if conversation else 0
-        return Conversation(
-            id=conversation.id if conversation else None,
-            agent=self.agent.name,
-            session=self.session,
-            project=project.path,
-            worktree=project.worktree,
-            folder=storable(self.start_folder),
-            tmux=tmux_server() if self.agent.knows_pane else "",
-            pane=storable(os.environ.get("TMUX_PANE", "")),
-            state="running",
-            state_ms=self.started_ms,
-            heard_ms=self.started_ms,
-            last_entry=last_entry,
-            entry_at_prompt=last_entry,
-        )
-
-
-def dialog_flag(home: str, agent: str) -> str:
-    """Return the file by which the launcher knows that one of this agent's dialogs is open."""
-    return os.path.join(home, f"{agent}-asking")
-
-
-def project_of(conversation: Conversation) -> Project:
-    return Project(path=conversation.project, worktree=conversation.worktree)
-
-
-def tmux_server() -> str:
-    return storable(os.environ.get("TMUX", "").rpartition(",")[0])  # Socket, process, session.
-
-
-def handle_hook(agent: Agent, journal: Journal, stream: IO[bytes]) -> None:
-    """Keep any failure from the agent, and for `status`."""
-    started_ms = now_ms() - int(time.process_time() * 1000)
-    try:
-        data = stream.read(MAX_RECORD + 1)
-        while stream.read(2**16):  # An agent may take a broken pipe for a failure.
-            pass
-        payload = parse_record(data)
-        if isinstance(payload, dict):
-            Hook(agent, journal, payload, started_ms).run()
-        elif journal.switches.is_on(agent.name):
-            cause = "over 8 MiB" if len(data) > MAX_RECORD else "not a JSON object"
-            raise ProgressError(f"its input was {cause}; the next hook catches up")
-    except ProgressError as error:
-        note_failure(journal.home, agent, str(error))
-    except OSError as error:
-        cause = f"{error.strerror}; let the agent's hooks read its transcripts"
-        note_failure(journal.home, agent, cause)
-    except Exception as error:  # Its own words might quote the agent's.
-        note_failure(journal.home, agent, f"{type(error).__name__} in Progress; upgrade it")
-
-
-def failure_note(home: str, agent: Agent) -> str:
-    """Return the note's path. It lies beside the journal, since the journal may be the cause."""
-    return os.path.join(home, f"{agent.name}-hook-failure.txt")
-
-
-def note_failure(home: str, agent: Agent, cause: str) -> None:
-    with suppress(OSError):
-        line = f"a hook failed at {full_time(now_ms())}: {harmless(cause)}\n"
-        write_file(failure_note(home, agent), line)
-
-
 # === Setup: the launcher, wiring an agent, and the faults that `status` names. ===================
 
 LAUNCHER_FOLDER = "${XDG_DATA_HOME:-~/.local/share}/progress"
@@ -2951,7 +3279,6 @@ LAUNCHER_FOLDER = "${XDG_DATA_HOME:-~/.local/share}/progress"
 # For a folder's `__main__.py` it keeps the bytecode, and notices when the file has changed.
 LAUNCHER = """#!/bin/sh
 # {signature}
-if [ "$1" = --if ]; then [ -e "$2" ] || exit 0; shift 2; fi  # Only if that file is there.
 python={python}
 [ -x "$python" ] || python=python3
 exec "$python" -I -S {folder} "$@"
@@ -3007,7 +3334,7 @@ def remove_unused_launcher(journal: Journal) -> None:
 
     is_used = any("/progress/run" in wiring_of(agent) for agent in AGENTS.values())
     with suppress(ProgressError):  # An agent may be wired where only a variable would lead.
-        is_used = is_used or any(journal.switches.evidence(name).wired for name in AGENTS)
+        is_used = is_used or any(journal.switches.evidence(name).is_wired for name in AGENTS)
     if not is_used and is_ours(peek(in_launcher("run"))):
         shutil.rmtree(in_launcher("__pycache__"), ignore_errors=True)
         remove_file(in_launcher("run"))
@@ -3050,21 +3377,23 @@ def hook_arguments(agent: str, home: str) -> list[str]:
 
 
 def hooks_of(agent: Agent, home: str) -> Json:
-    """Return what to register: a hook for each name and matcher among an agent's events."""
+    """Return what to register: a hook for each name and matcher among an agent's meanings."""
     import shlex
 
+    command = shlex.join([in_launcher("run"), *hook_arguments(agent.name, home)])
+    if agent.pid_variable == PID_VARIABLE:
+        command = f"{PID_VARIABLE}=$PPID {command}"
+    # A status of 2, which a missing file gives, would block the tool call or loop the model.
+    command += " 2>/dev/null || true"
     hooks: dict[str, dict[str, Json]] = {}
-    for event in agent.events:
-        condition = ["--if", dialog_flag(home, agent.name)] if event.ends_dialog else []
-        command = shlex.join([in_launcher("run"), *condition, *hook_arguments(agent.name, home)])
-        # A status of 2, which a missing file gives, would block the tool call or loop the model.
-        hook = {"type": "command", "command": f"{command} 2>/dev/null || true", **agent.hook_fields}
-        if event.background:
+    for meaning in agent.meanings:
+        hook = {"type": "command", "command": command, **agent.hook_fields}
+        if meaning.background:
             hook["async"] = True
         entry = {"hooks": [hook]} if agent.groups_hooks else hook
-        if event.matcher:
-            entry = {"matcher": event.matcher, **entry}
-        hooks.setdefault(event.name, {}).setdefault(event.matcher, entry)
+        if meaning.matcher:
+            entry = {"matcher": meaning.matcher, **entry}
+        hooks.setdefault(meaning.name, {}).setdefault(meaning.matcher, entry)
     return {name: list(by_matcher.values()) for name, by_matcher in hooks.items()}
 
 
@@ -3072,6 +3401,7 @@ def our_part(agent: Agent, file: SettingsFile, home: str) -> str:
     part = fill(
         file.template,
         SIGNATURE=SIGNATURE,
+        PID_VARIABLE=PID_VARIABLE,
         RUN=in_launcher("run"),
         SERVE=serve_arguments(agent.name, home),
         HOOK=hook_arguments(agent.name, home),
@@ -3122,13 +3452,6 @@ class Edit(Record):
             return self.change(old) != old
 
 
-def peek(path: str) -> str:
-    """Return a file's text, or nothing if it cannot be read."""
-    with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
-        return file.read()
-    return ""
-
-
 def wiring_of(agent: Agent) -> str:
     """Return the text of those of an agent's files that hold any wiring of ours."""
     texts = [peek(path_in(agent, file.path)) for file in agent.files]
@@ -3173,18 +3496,17 @@ def wire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
     apply(agent, edits)
     with journal.writing():
         if not was_wired:
-            journal.switches.start_afresh(agent.name)
+            journal.switches.note(agent.name, since_ms=now_ms())
         if edits:
-            journal.switches.note(agent.name, unannounced=False)
-        journal.switches.note(agent.name, wired=True)
+            journal.switches.note(agent.name, is_unannounced=False)
+        journal.switches.note(agent.name, is_wired=True)
 
 
 def unwire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
     apply(agent, edits)
-    remove_file(dialog_flag(journal.home, agent.name))
     if os.path.exists(journal.path):
         with suppress(ProgressError), journal.writing():  # Leaving needs no working journal.
-            journal.switches.note(agent.name, wired=False)
+            journal.switches.note(agent.name, is_wired=False)
             journal.conversations.end_all(agent.name)
 
 
@@ -3217,7 +3539,7 @@ def faults_of(agent: Agent, home: str, evidence: Evidence) -> list[str]:
     with suppress(OSError):
         if now_ms() - os.path.getmtime(note) * 1000 < DAY:
             faults.append(clean(peek(note)))
-    if evidence.wired and evidence.unannounced:
+    if evidence.is_wired and evidence.is_unannounced:
         faults.append(f"no hook ran before its latest report; {agent.advice}")
     return faults
 
@@ -3226,7 +3548,6 @@ def faults_of(agent: Agent, home: str, evidence: Evidence) -> list[str]:
 
 ENTRY_MARGIN = 16  # For the time and the kind.
 ROOMY = 54  # From this width on, those two stand beside the text.
-WIDE = 108  # And from this one on, so do the labels.
 
 
 def day_of(ms: int) -> date:
@@ -3363,9 +3684,8 @@ def joined(parts: Iterable[Line], gap: str) -> Line:
 
 
 def tag_of(entry: Entry, now: int) -> Line:
-    if entry.tag == "waiting":
-        return [(f"waiting {age(now - entry.waiting_ms)}".strip(), "waiting")]
-    return [(entry.tag, entry.tag)] if entry.tag else []
+    how_long = age(now - entry.tagged_ms) if entry.tagged_ms else ""
+    return [(f"{entry.tag} {how_long}".strip(), entry.tag)] if entry.tag else []
 
 
 def text_style(entry: Entry) -> str:
@@ -3375,8 +3695,8 @@ def text_style(entry: Entry) -> str:
 
 
 def label_lines(entry: Entry, width: int, now: int) -> list[Line]:
-    """Return the tag, the step, the agent and the worktree."""
-    tag, labels = tag_of(entry, now), dotted(entry.step, entry.agent, entry.worktree)
+    """Return the tag, what a dialog is about, the step, the agent and the worktree."""
+    tag, labels = tag_of(entry, now), dotted(entry.dialog, entry.step, entry.agent, entry.worktree)
     style = "muted" if text_style(entry) == "muted" else "label"
     lines = [[(part, style)] for part in wrap(labels, width)]
     one_line = joined([tag, *lines], " · ")
@@ -3385,33 +3705,48 @@ def label_lines(entry: Entry, width: int, now: int) -> list[Line]:
     return [tag, *lines] if tag else lines
 
 
+def sharing(line: Line, labels: Sequence[Line], width: int) -> Line:
+    """Return a line with the labels at its right end, or nothing if they do not fit there."""
+    if len(labels) != 1 or line_width(line) + 2 + line_width(labels[0]) > width:
+        return []
+    return padded(line, width - line_width(labels[0])) + labels[0]
+
+
 def entry_lines(entry: Entry, width: int, now: int) -> list[Line]:
     kind_style = entry.kind if entry.kind in ("done", "blocked") else "muted"
-    opening = [(clock(entry.created_ms) + "  ", "muted"), (entry.kind[:8], kind_style)]
-
-    def text_lines(room: int) -> list[Line]:
-        return [[(part, text_style(entry))] for part in wrap(entry.text, room) or [""]]
-
-    if width < ROOMY:
-        heading = joined([opening, tag_of(entry, now)], "  ")
-        untagged = replace(entry, tag="")
-        indent = 2 if width >= 20 else 0
-        if line_width(heading) > width:
-            heading, untagged = opening, entry
-        body = text_lines(width - indent) + label_lines(untagged, width - indent, now)
-        return [heading, *(padded([], indent) + line for line in body)]
-    room = width - ENTRY_MARGIN
-    if width < WIDE:
-        body = text_lines(room) + label_lines(entry, room, now)
+    mark = ("•", "strong") if entry.is_new else (" ", "plain")
+    opening = [(clock(entry.created_ms) + " ", "muted"), mark, (entry.kind[:8], kind_style)]
+    indent = ENTRY_MARGIN if width >= ROOMY else 2 if width >= 20 else 0
+    room = width - indent
+    text = [[(part, text_style(entry))] for part in wrap(entry.text, room) or [""]]
+    labels = label_lines(entry, room, now)
+    if width >= ROOMY:
+        first, below = padded(opening, indent) + text[0], text[1:]
+        shared = [] if below else sharing(first, labels, width)
     else:
-        label_room = room * 3 // 10
-        text_room = room - label_room - 2
-        pairs = zip_longest(
-            text_lines(text_room), label_lines(entry, label_room, now), fillvalue=[("", "plain")]
-        )
-        body = [padded(text, text_room + 2) + labels for text, labels in pairs]
-    margins = [opening, *([] for _ in body[1:])]
-    return [padded(margin, ENTRY_MARGIN) + line for margin, line in zip(margins, body)]
+        first, below = opening, text
+        shared = sharing(first, labels, width)
+    below += [] if shared else labels
+    return [shared or first, *(padded([], indent) + line for line in below)]
+
+
+def brief_lines(entries: Sequence[Entry], width: int, now: int) -> list[Line]:
+    """Return a line for each, in columns: its tag or else its kind, whose it is, and its text."""
+    tags = [
+        tag_of(entry, now) or [(f"{entry.kind} {age(now - entry.created_ms)}", "done")]
+        for entry in entries
+    ]
+    names = [dotted(entry.agent, entry.worktree if width >= ROOMY else "") for entry in entries]
+    gap = 2 if width >= ROOMY else 1
+    tag_width = max(map(line_width, tags), default=0) + gap
+    name_width = min(max(map(cells, names), default=0), width // 4)
+    lines = []
+    for entry, tag, name in zip(entries, tags, names):
+        line = [("  ", "plain"), *padded(tag, tag_width)]
+        line += padded([(shorten(name, name_width), "label")], name_width + gap)
+        text = shorten(dotted(entry.dialog, entry.text), width - line_width(line))
+        lines.append([*line, (text, "blocked" if entry.kind == "blocked" else "plain")])
+    return lines
 
 
 def counts(new: int, waiting: int) -> Line:
@@ -3426,10 +3761,19 @@ def counts(new: int, waiting: int) -> Line:
 
 # === Reader: what is loaded, what is selected, and what each key does. No curses. ================
 
+MAX_WIDTH = 168  # A longer line is hard to follow.
+SPACIOUS = 12  # From this height on, a line is left free below the header and above the footer.
+
 
 class Size(Record):
     width: int
     height: int
+
+
+def body_size(terminal: Size, waits: int) -> Size:
+    """The first column marks the selection, and the last is spare."""
+    frame = waits + (4 if terminal.height >= SPACIOUS else min(2, terminal.height - 1))
+    return Size(width=max(1, min(terminal.width - 2, MAX_WIDTH)), height=terminal.height - frame)
 
 
 class Matches:
@@ -3448,7 +3792,7 @@ class Matches:
         """Reach `margin` entries below this one, or the oldest."""
         while not self.is_whole and bisect_left(self.ids, entry_id) < margin:
             limit = max(margin, len(self.ids))
-            older = self.stored.ids(self.which, 0, self.ids[0] if self.ids else MAX_ID, limit)
+            older = self.stored.ids(self.which, self.ids[0] if self.ids else MAX_ID, limit)
             self.ids[:0] = reversed(older)
             self.is_whole = len(older) < limit
 
@@ -3630,27 +3974,33 @@ class Menu:
 
 
 class Choice(Record):
-    """A line of the overview: a project, or one of its open entries."""
+    """A line of the overview: a project, or one of its entries."""
 
     summary: Summary
     entry: Entry | None = None
 
-    def is_like(self, other: Choice) -> bool:
-        same_entry = (self.entry and self.entry.id) == (other.entry and other.entry.id)
-        return same_entry and self.summary.project == other.summary.project
+    def key(self) -> object:
+        return self.summary.project, self.entry and (self.entry.id, self.entry.conversation)
 
 
 def overview_of(
-    summaries: Sequence[Summary], waiting: Mapping[str, int], entries: Sequence[Entry]
+    summaries: Sequence[Summary], tagged: Sequence[Entry], finished: Sequence[Entry]
 ) -> list[Choice]:
-    """List the projects, and under each its open entries. What is waiting comes first."""
-    by_project: dict[str, list[Entry]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.tag != "waiting"):
+    """List the projects, and under each what is open and what is finished. Waits come first."""
+    unwaited = sorted((e for e in tagged if e.tag != "waiting"), key=lambda entry: -entry.id)
+    by_project: dict[str, list[Entry]] = {summary.project: [] for summary in summaries}
+    for entry in [*waits_among(tagged), *unwaited, *finished]:
         by_project.setdefault(entry.project, []).append(entry)
-    choices = []
-    for summary in sorted(summaries, key=lambda summary: summary.project not in waiting):
+
+    def urgency(project: str) -> tuple[bool, bool]:
+        tags = {entry.tag for entry in by_project[project]}
+        return "waiting" in tags, any(tags)
+
+    known, choices = {summary.project: summary for summary in summaries}, []
+    for project in sorted(by_project, key=urgency, reverse=True):
+        summary = known.get(project) or Summary(project=project)  # It may have only a dialog.
         choices.append(Choice(summary=summary))
-        choices += [Choice(summary=summary, entry=e) for e in by_project.get(summary.project, [])]
+        choices += [Choice(summary=summary, entry=entry) for entry in by_project[project]]
     return choices
 
 
@@ -3664,12 +4014,12 @@ class Visit:
         self.blocked = False
         self.search = ""
         self.whole = self.listing = self.new_listing()
-        self.new = self.new_above = self.new_below = 0
+        self.new_above = self.new_below = 0
         self.drawn_id = 0  # The newest entry that was drawn with no filter on.
 
     def which(self) -> Filter:
         words = self.search.casefold().split()
-        return Filter(project=self.project, blocked=self.blocked, words=words)
+        return Filter(project=self.project, kinds=["blocked"] if self.blocked else [], words=words)
 
     def new_listing(self) -> Listing:
         return Listing(Matches(self.stored, self.which()), self.latest.newest_id)
@@ -3687,22 +4037,22 @@ class Visit:
             self.whole.matches.forget()
             self.listing.matches.forget()
         self.latest = latest
-        # Another reader may have moved the stored divider: count what lies between the two.
-        everything = self.whole.matches.which
-        self.new = latest.new + self.stored.count(everything, self.opening.seen_id, latest.seen_id)
 
     def count_out_of_sight(self) -> None:
-        listing, which, seen_id = self.listing, self.which(), self.opening.seen_id
-        ids = listing.ids_shown()
+        listing, which, ids = self.listing, self.which(), self.listing.ids_shown()
         self.new_above = self.new_below = 0
         if listing.place:
-            self.new_above = self.stored.count(which, max([listing.shown_id, *ids]))
-        if not ids or which.words:  # To count a search's matches, it would have to finish.
-            return
-        if which.blocked or ids[-1] - seen_id < self.latest.newest_id - ids[-1]:
-            self.new_below = self.stored.count(which, seen_id, ids[-1] - 1)
-        else:  # From the nearer end, so that a million new entries take no longer.
-            self.new_below = max(0, self.new - self.stored.count(which, ids[-1] - 1))
+            self.new_above = self.stored.count(which, above=max([listing.shown_id, *ids]))
+        if ids and not which.words:  # A search would have to run to the end, at every key.
+            self.new_below = self.stored.count(replace(which, new=True), below=ids[-1])
+
+    def next_to_read(self, open_ids: Iterable[int], below: int) -> int:
+        """Return the first entry below an id that is open or a new report, or else 0."""
+        which, matches = self.which(), self.listing.matches
+        reports = replace(which, new=True, kinds=which.kinds or ["done", "blocked"])
+        lower = sorted((each for each in open_ids if 0 < each < below), reverse=True)
+        first_open = next((each for each in lower if matches.nearest(each) == each), 0)
+        return max([first_open, *self.stored.ids(reports, below, limit=1)])
 
     def note_drawn(self) -> None:
         ids = self.listing.ids_shown()
@@ -3711,37 +4061,48 @@ class Visit:
             self.drawn_id = max([self.drawn_id, *ids])
 
 
-def go_to_pane(conversation: Conversation) -> bool:
-    """Show a conversation's pane, if it still runs in this tmux."""
+def output_of(*command: str) -> str:
+    """Return what a program prints, or '' if it is missing or slow."""
     import subprocess
 
-    is_here = conversation.tmux and conversation.tmux == tmux_server()
-    # If the reader has that pane now, the agent left it without telling of its end.
-    has_left = conversation.state == "ended" or conversation.pane == os.environ.get("TMUX_PANE")
-    if has_left or not is_here or not re.fullmatch(r"%\d+", conversation.pane):
-        return False
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return os.fsdecode(
+            subprocess.run(command, input=b"", capture_output=True, timeout=2).stdout
+        )
+    return ""
 
-    def tmux(command: str) -> bool:
-        with suppress(OSError, subprocess.TimeoutExpired):
-            words = ["tmux", command, "-t", conversation.pane]
-            return subprocess.run(words, input=b"", capture_output=True, timeout=2).returncode == 0
-        return False
 
-    if not (tmux("select-window") and tmux("select-pane")):
+def terminal_of(process: str) -> str:
+    """Return the terminal that a process runs on, such as `pts/4`. A daemon's is `?` or `??`."""
+    if not is_alive(process):
+        return ""
+    return clean(output_of("ps", "-o", "tty=", "-p", pid_of(process))).strip("?")
+
+
+def show_pane(terminal: str) -> bool:
+    """Go to the pane that has this terminal, if the reader's own tmux has one."""
+    if not os.environ.get("TMUX"):
         return False
-    tmux("switch-client")  # The pane may be in another session.
-    return True
+    for line in output_of("tmux", "list-panes", "-a", "-F", "#{pane_id} #{pane_tty}").splitlines():
+        pane, _, device = line.partition(" ")
+        if device == f"/dev/{terminal}" and pane != os.environ.get("TMUX_PANE"):
+            for command in ("select-window", "select-pane", "switch-client"):
+                output_of("tmux", command, "-t", pane)
+            return True
+    return False
 
 
 def resume_commands(conversation: Conversation) -> list[str]:
     import shlex
 
-    if conversation.session.startswith("-") or conversation.agent not in AGENTS:
+    agent = AGENTS.get(conversation.agent)
+    if not agent or conversation.session[:1] in ("", "-"):
         raise ProgressError("this conversation has no id that can be resumed")
     folder = conversation.folder if os.path.isdir(conversation.folder) else conversation.project
-    resume = AGENTS[conversation.agent].resume.format(
-        id=shlex.quote(harmless(conversation.session))
-    )
+    resume = agent.resume.format(id=shlex.quote(harmless(conversation.session)))
+    if conversation.settings:
+        value = shlex.quote(harmless(conversation.settings))
+        resume = f"{variable_in(agent.folder)}={value} {resume}"
     return [f"cd {shlex.quote(harmless(folder))}", resume]
 
 
@@ -3764,11 +4125,15 @@ class Reader:
         self.journal = journal
         self.mode = self.mode_before_help = mode
         self.visit = Visit(journal.entries, opening)
-        self.size = Size(width=0, height=0)  # Of the list, the overview or the help.
+        self.terminal = Size(width=0, height=0)
+        self.size = self.terminal  # Of the list, the overview or the help.
         self.now = 0
         self.revision: object = None
         self.summaries: list[Summary] = []
-        self.waiting: dict[str, int] = {}
+        self.live: list[Thread] = []  # Those that go on, and are looked at again and again.
+        self.left_open: list[Entry] = []  # In the rest.
+        self.tagged: list[Entry] = []  # All that is open, in any project.
+        self.waits: dict[str, list[Entry]] = {}  # By project.
         self.off: set[str] = set()
         self.evidence: dict[str, Evidence] = {}
         self.has_faults = False
@@ -3783,47 +4148,77 @@ class Reader:
 
     def poll(self, now: int) -> bool:
         """Take in what has changed. Return whether the screen may have to change."""
-        before = (self.revision, self.trouble, self.has_faults)
+        before = self.outlook()
         self.now = now
         try:
-            revision = (self.journal.revision(), now // 20_000)  # Time changes tags too.
+            revision = self.journal.revision()
             if revision != self.revision:
                 self.refresh()
+            self.look(has_changed=revision != self.revision)
             self.revision, self.trouble = revision, ""
         except ProgressError as error:
             self.revision, self.trouble = None, str(error)
         self.has_faults = any(
             faults_of(AGENTS[name], self.journal.home, evidence)
-            or (evidence.wired and launcher_is_gone())
+            or (evidence.is_wired and launcher_is_gone())
             for name, evidence in self.evidence.items()
         )
-        return before != (self.revision, self.trouble, self.has_faults)
+        return before != self.outlook()
+
+    def outlook(self) -> object:
+        ages = self.now // (10 * SECOND)
+        return self.revision, self.tagged, self.trouble, self.has_faults, ages
 
     def refresh(self) -> None:
         journal = self.journal
         with journal.reading():
             self.summaries = journal.entries.summaries(EVERYWHERE)
-            self.waiting = journal.entries.waiting(EVERYWHERE)
+            threads = journal.conversations.threads(EVERYWHERE)
             self.off = journal.switches.off()
             on = filter(journal.switches.is_on, AGENTS)
             self.evidence = {name: journal.switches.evidence(name) for name in on}
             self.visit.refresh(journal.entries.summary(self.visit.project))
-            if self.mode in (Mode.OVERVIEW, Mode.HELP):  # The help may lead back to the overview.
-                self.list_choices(self.chosen())
+        self.live = [each for each in threads if not is_over(each.conversation, self.now)]
+        over = (each for each in threads if is_over(each.conversation, self.now))
+        self.left_open = still_open(over, self.now)
+
+    def look(self, has_changed: bool) -> None:
+        tagged = still_open(self.live, self.now) + self.left_open
+        if tagged == self.tagged and not has_changed:
+            return
+        self.tagged, self.waits = tagged, {}
+        for entry in waits_among(tagged):
+            self.waits.setdefault(entry.project, []).append(entry)
+        if self.mode in (Mode.OVERVIEW, Mode.HELP):  # The help may lead back to the overview.
+            self.list_choices(self.chosen())
+
+    def waits_in(self, project: str) -> list[Entry]:
+        return self.waits.get(project, [])
 
     def list_choices(self, chosen: Choice | None) -> None:
-        entries = self.journal.entries.still_open(Filter(project=EVERYWHERE))
-        self.choices = overview_of(self.summaries, self.waiting, entries)
-        places = (n for n, choice in enumerate(self.choices) if chosen and choice.is_like(chosen))
+        stored, ids = self.journal.entries, []
+        with self.journal.reading():
+            for summary in self.summaries:
+                which = Filter(project=summary.project, kinds=["done"], new=True)
+                ids += stored.ids(which, below=MAX_ID, limit=3)
+            self.choices = overview_of(self.summaries, self.tagged, stored.with_ids(ids))
+        wanted = chosen and chosen.key()
+        places = (place for place, choice in enumerate(self.choices) if choice.key() == wanted)
         self.overview.index = next(places, self.overview.index)
         self.overview.arrange(len(self.choices), self.size.height)
 
     def chosen(self) -> Choice | None:
         return self.choices[self.overview.index] if self.choices else None
 
-    def arrange(self, size: Size) -> None:
-        """Load and lay out what is to be drawn at this size."""
-        is_resized, self.size = size != self.size, size
+    def waits_shown(self) -> list[Entry]:
+        """Return those that stand under the header: three at most, and fewer in a low window."""
+        room = min(3, (self.terminal.height - 6) // 4) if self.mode in LIST_MODES else 0
+        return self.waits_in(self.visit.project)[: max(0, room)]
+
+    def arrange(self, terminal: Size) -> None:
+        """Load and lay out what is to be drawn in a terminal of this size."""
+        is_resized, self.terminal = terminal != self.terminal, terminal
+        self.size = size = body_size(terminal, len(self.waits_shown()))
         self.overview.arrange(len(self.choices), size.height)
         if self.mode is Mode.HELP:
             self.help.arrange(len(help_lines(size.width)) - size.height + 1, height=1)
@@ -3839,7 +4234,9 @@ class Reader:
         visit, listing = self.visit, self.visit.listing
         with self.noting_trouble():
             listing.load(visit.latest.newest_id, self.size.height)
-        rows = rows_of(listing.entries, visit.opening, self.size.width, self.now)
+        by_id = {entry.id: entry for entry in self.tagged}
+        entries = [by_id.get(entry.id, entry) for entry in listing.entries]
+        rows = rows_of(entries, visit.opening, self.size.width, self.now)
         listing.arrange(rows, self.size.height)
         with self.noting_trouble():
             visit.count_out_of_sight()
@@ -3880,17 +4277,23 @@ class Reader:
         self.mover().scroll(rows if share > 0 else -rows)
 
     def next_open(self) -> None:
-        """Go down to the next open entry, and from the last one round to the first."""
+        """Go down to the next open entry or new report, and from the last round to the first."""
         if self.mode is Mode.OVERVIEW:
             places = [place for place, choice in enumerate(self.choices) if choice.entry]
             later = [place for place in places if place > self.overview.index]
             self.overview.index = [*later, *places, self.overview.index][0]
         elif self.mode is Mode.LIST:
-            listing = self.visit.listing
-            ids = [entry.id for entry in self.journal.entries.still_open(self.visit.which())]
-            if not ids:
-                raise ProgressError("nothing here is open")
-            listing.select(next((each for each in ids if each < listing.selected_id), ids[0]))
+            visit, listing = self.visit, self.visit.listing
+            ids = [entry.id for entry in self.tagged if entry.project == visit.project]
+            onward = visit.next_to_read(ids, below=listing.selected_id)
+            target = onward or visit.next_to_read(ids, below=MAX_ID)
+            dialogs = [entry for entry in self.waits_in(visit.project) if not entry.id]
+            if target:
+                listing.select(target)
+            if dialogs and not onward and listing is visit.whole:  # Only the overview lists those.
+                self.show_overview(Choice(summary=visit.opening, entry=dialogs[0]))
+            elif not target:
+                raise ProgressError("nothing here is open or new")
 
     def toggle_blocked(self) -> None:
         if self.mode is Mode.LIST:
@@ -3954,19 +4357,34 @@ class Reader:
         if self.mode is Mode.OVERVIEW:
             self.mode = Mode.LIST
         else:
-            self.list_choices(chosen=Choice(summary=self.visit.opening))
-            self.mode = Mode.OVERVIEW
+            self.show_overview(Choice(summary=self.visit.opening))
+
+    def show_overview(self, chosen: Choice) -> None:
+        self.list_choices(chosen)
+        self.mode = Mode.OVERVIEW
 
     def enter(self) -> None:
-        choice, entry = self.chosen(), self.selection_in_view()
-        if self.mode is Mode.OVERVIEW and choice:
+        choice = self.chosen() if self.mode is Mode.OVERVIEW else None
+        entry = choice.entry if choice else self.selection_in_view()
+        conversation = self.journal.conversations.of_entry(entry) if entry else None
+        if choice and not (conversation and entry and entry.tag in ("waiting", "working")):
             self.open_choice(choice)
+        elif conversation:
+            self.go_to(conversation)
         elif entry:
-            conversation = self.journal.conversations.of_entry(entry)
-            if not conversation:
-                raise ProgressError("this entry has no conversation to go back to")
-            if not go_to_pane(conversation):
-                self.commands = resume_commands(conversation)
+            raise ProgressError("this entry has no conversation to go back to")
+
+    def go_to(self, conversation: Conversation) -> None:
+        terminal = terminal_of(conversation.process)
+        if not terminal:
+            self.commands = resume_commands(conversation)
+            is_running = is_alive(conversation.process)
+            if is_running is None:
+                is_running = not is_over(conversation, self.now)
+            warning = "It may still be running. " if is_running else ""
+            self.notice = warning + "To resume it, run:"
+        elif not show_pane(terminal):
+            self.notice = f"Still open on {terminal}, in {short_path(conversation.folder)}"
 
     def open_choice(self, choice: Choice) -> None:
         if choice.summary.project != self.visit.project:
@@ -4007,9 +4425,9 @@ KEYS: Sequence[tuple[str, str, Callable[[Reader], None]]] = (
     ("^U", "half a page up", lambda reader: reader.page(-0.5)),
     ("g Home", "the newest entry", lambda reader: reader.mover().jump(to_end=False)),
     ("G End", "the oldest entry", lambda reader: reader.mover().jump(to_end=True)),
-    ("w", "the next entry that is waiting, working or has no result", Reader.next_open),
+    ("w", "the next entry that is open, or a new report", Reader.next_open),
     ("Enter", "go to the entry's conversation, or open the project", Reader.enter),
-    ("p", "all projects, and what is open in them", Reader.toggle_overview),
+    ("p", "all projects, and what is open or new in them", Reader.toggle_overview),
     ("B", "blocked only, on or off", Reader.toggle_blocked),
     ("/", "search kind, text, step, agent and worktree", Reader.start_search),
     ("Esc", "undo the search, or go back", Reader.back),
@@ -4039,18 +4457,10 @@ HOW_TO_FILL = (
     "",
     'To try it now, from another shell: progress report done "It works."',
 )
-MAX_WIDTH = 168  # A longer line is hard to follow.
-SPACIOUS = 12  # From this height on, a line is left free below the header and above the footer.
 
 
-def body_size(terminal: Size) -> Size:
-    """The first column marks the selection, and the last is spare."""
-    frame = 4 if terminal.height >= SPACIOUS else min(2, terminal.height - 1)
-    return Size(width=max(1, min(terminal.width - 2, MAX_WIDTH)), height=terminal.height - frame)
-
-
-def screen(reader: Reader, terminal: Size) -> list[Line]:
-    width, height = reader.size.width, reader.size.height
+def screen(reader: Reader) -> list[Line]:
+    terminal, width, height = reader.terminal, reader.size.width, reader.size.height
 
     def marked(line: Line, is_selected: bool = False) -> Line:
         if terminal.width <= 2:
@@ -4058,13 +4468,14 @@ def screen(reader: Reader, terminal: Size) -> list[Line]:
         return [("▌" if is_selected else " ", "plain"), *line]
 
     lines = [marked(header(reader, width))] if terminal.height > 2 else []
+    lines += map(marked, brief_lines(reader.waits_shown(), width, reader.now))
     if terminal.height >= SPACIOUS:
         lines.append(marked(day_above(reader)))
     shown = [marked(line, is_selected) for line, is_selected in body(reader)][:height]
     lines += shown + [[] for _ in range(terminal.height - len(lines) - len(shown))]
     bottom = [marked(line) for line in message(reader, width)][: max(1, terminal.height // 2)]
     if reader.commands:
-        bottom = command_lines(reader.commands, terminal.width)[-terminal.height :]
+        bottom = command_lines(reader.notice, reader.commands, terminal.width)[-terminal.height :]
     elif not bottom and terminal.height > 1:
         bottom = [marked(footer(reader, width))]
     return lines[: terminal.height - len(bottom)] + bottom
@@ -4102,10 +4513,11 @@ def header(reader: Reader, width: int) -> Line:
         hints.append(hint(1, harmless(f"off for {', '.join(sorted(reader.off))}")))
     if reader.mode is Mode.OVERVIEW:
         title = "Projects"
-        totals = tally(sum(each.new for each in reader.summaries), sum(reader.waiting.values()))
+        waiting = sum(map(len, reader.waits.values()))
+        totals = tally(sum(each.new for each in reader.summaries), waiting)
     else:
         title = short_path(visit.project)
-        totals = tally(visit.new, reader.waiting.get(visit.project, 0))
+        totals = tally(visit.latest.new, len(reader.waits_in(visit.project)))
         if visit.new_above:
             hints.append(hint(4, f"↑ {visit.new_above} above", "strong"))
     hints.append(Hint(rank=3, line=totals))
@@ -4130,7 +4542,10 @@ def footer(reader: Reader, width: int) -> Line:
         return fitted([hint(1, "j/k scroll"), hint(2, "q back")], width)
     hints = []
     if reader.mode is Mode.OVERVIEW:
-        hints += [hint(1, "j/k move"), hint(2, "w next open"), hint(5, "Enter open")]
+        below = len(reader.choices) - reader.overview.offset - reader.size.height
+        if below > 0:
+            hints.append(hint(6, f"↓ {below} more", "strong"))
+        hints += [hint(1, "j/k move"), hint(2, "w next open"), hint(5, "Enter go there")]
         hints.append(hint(3, "Esc back"))
     else:
         if visit.search.strip():
@@ -4141,7 +4556,7 @@ def footer(reader: Reader, width: int) -> Line:
             hints.append(hint(6, f"↓ {visit.new_below} new", "strong"))
         hints += [hint(1, "j/k move"), hint(4, "w next open"), hint(2, "Enter go to agent")]
         hints += [hint(2, "B blocked only"), hint(0, "/ search"), hint(0, "x delete")]
-        elsewhere = sum(reader.waiting.values()) - reader.waiting.get(visit.project, 0)
+        elsewhere = sum(len(waits) for path, waits in reader.waits.items() if path != visit.project)
         if elsewhere:
             hints.append(hint(8, f"p projects ({elsewhere} waiting)", "urgent"))
         else:
@@ -4164,11 +4579,11 @@ def message(reader: Reader, width: int) -> list[Line]:
     return [[(part, "strong")] for part in wrap(sentence(text), width)]
 
 
-def command_lines(commands: Sequence[str], width: int) -> list[Line]:
+def command_lines(heading: str, commands: Sequence[str], width: int) -> list[Line]:
     """Lay out commands to be copied. Lines break after `&&`, or else at the terminal's edge."""
     whole = " " + " && ".join(commands)
     texts = [whole] if cells(whole) < width else whole.replace(" && ", " &&\n ", 1).split("\n")
-    lines: list[Line] = [[], [(" To resume it, run:", "muted")]]
+    lines: list[Line] = [[], *([(" " + part, "muted")] for part in wrap(heading, width - 1))]
     for text in texts:
         while text:
             part = clip(text, width) or text[0]
@@ -4193,7 +4608,7 @@ def body(reader: Reader) -> list[tuple[Line, bool]]:
 
 
 def why_empty(reader: Reader) -> Sequence[str]:
-    if not reader.summaries:
+    if not (reader.summaries or reader.waits):
         return [] if reader.trouble else HOW_TO_FILL
     if reader.visit.search.strip():
         return ["No entry matches."]
@@ -4204,35 +4619,21 @@ def why_empty(reader: Reader) -> Sequence[str]:
 
 def overview_lines(reader: Reader, choices: Sequence[Choice]) -> list[Line]:
     width, now = reader.size.width, reader.now
-    tallies = {
-        summary.project: tally(summary.new, reader.waiting.get(summary.project, 0))
-        for summary in reader.summaries
-    }
+    summaries = [choice.summary for choice in reader.choices if not choice.entry]
+    tallies = {s.project: tally(s.new, len(reader.waits_in(s.project))) for s in summaries}
     tally_width = max(map(line_width, tallies.values()))
     longest_path = max(cells(short_path(path)) for path in tallies)
     path_width = min(longest_path, max(8, width - tally_width - 3))
-    entries = [choice.entry for choice in choices if choice.entry]
-    who_width = max((cells(dotted(entry.agent, entry.worktree)) for entry in entries), default=0)
-    lines = []
-    for choice in choices:
-        if choice.entry:
-            lines.append(open_entry_line(choice.entry, min(who_width, width // 4), width, now))
-            continue
-        path = shorten_start(short_path(choice.summary.project), path_width)
-        line = padded([(path, "strong")], path_width + 3) + tallies[choice.summary.project]
+
+    def project_line(summary: Summary) -> Line:
+        path = shorten_start(short_path(summary.project), path_width)
+        line = padded([(path, "strong")], path_width + 3) + tallies[summary.project]
         dated = padded(line, path_width + tally_width + 6)
-        dated.append((when(choice.summary.newest_ms, now), "muted"))
-        lines.append(dated if line_width(dated) <= width else line)
-    return lines
+        dated.append((when(summary.newest_ms, now), "muted"))
+        return dated if summary.newest_ms and line_width(dated) <= width else line
 
-
-def open_entry_line(entry: Entry, who_width: int, width: int, now: int) -> Line:
-    line = padded([("  ", "plain"), *tag_of(entry, now)], 15)
-    if width >= ROOMY:
-        who = shorten(dotted(entry.agent, entry.worktree), who_width)
-        line += padded([(who, "label")], who_width + 3)
-    style = "blocked" if entry.kind == "blocked" else "plain"
-    return [*line, (shorten(entry.text, width - line_width(line)), style)]
+    briefs = iter(brief_lines([choice.entry for choice in choices if choice.entry], width, now))
+    return [next(briefs) if choice.entry else project_line(choice.summary) for choice in choices]
 
 
 # === Terminal: curses. ===========================================================================
@@ -4250,7 +4651,7 @@ UNLISTED_KEYS = {
     "4~": "End",
     "8~": "End",
 }
-PLAIN_SIGNS = str.maketrans("─▌·↑↓…", "->-^v~")
+PLAIN_SIGNS = str.maketrans("─▌·•↑↓…", "->-*^v~")
 EMOJI_SEQUENCE_PART = "[\u200d\ufe0f\U0001f3fb-\U0001f3ff]"
 RED, GREEN, MAGENTA, CYAN = 1, 2, 5, 6  # As curses and ANSI number them. Yellow fades on white.
 COLOURS = {
@@ -4398,9 +4799,8 @@ def read_in_terminal(reader: Reader) -> None:
         key = None
         while reader.mode is not Mode.CLOSED and not signals and os.isatty(0):
             if reader.poll(now_ms()) or key is not None:
-                size = terminal.size()
-                reader.arrange(body_size(size))
-                terminal.paint(screen(reader, size))
+                reader.arrange(terminal.size())
+                terminal.paint(screen(reader))
                 reader.note_drawn()
             key = terminal.key(wait_ms=500)
             if key:
@@ -4447,33 +4847,35 @@ def project_to_read(args: Args, journal: Journal) -> str:
 # --- Reading
 
 
-def newest_first(journal: Journal, which: Filter, after: int, limit: int) -> Iterator[Entry]:
+def newest_first(journal: Journal, which: Filter, limit: int) -> Iterator[Entry]:
     """Read a page at a time, so that a stalled pipe holds no lock."""
     below = MAX_ID
     while True:
-        ids = journal.entries.ids(which, after, below, min(limit, 500))
+        ids = journal.entries.ids(which, below, min(limit, 500))
         if not ids:
             return
         yield from journal.entries.with_ids(ids)
         below = ids[-1]
 
 
-def entries_to_list(args: Args, journal: Journal, summaries: Sequence[Summary]) -> Iterator[Entry]:
+def entries_to_list(args: Args, journal: Journal, project: str) -> Iterable[Entry]:
     from heapq import merge
 
-    streams: list[Iterable[Entry]] = []
-    for summary in summaries:
-        which = Filter(project=summary.project, blocked=args.blocked)
-        after = summary.seen_id if args.new else 0
-        if args.open:
-            streams.append([e for e in journal.entries.still_open(which) if e.id > after])
-        else:
-            streams.append(newest_first(journal, which, after, args.n))
-    return islice(merge(*streams, key=lambda entry: -entry.id), min(args.n, sys.maxsize))
+    kinds, tagged = ["blocked"] if args.blocked else [], open_entries(journal, project)
+    if args.open:
+        wanted = [entry for entry in tagged if entry.is_new or not args.new]
+        wanted = [entry for entry in wanted if entry.kind == "blocked" or not args.blocked]
+        return sorted(wanted, key=lambda entry: (entry.id or MAX_ID, entry.tagged_ms), reverse=True)
+    streams = [
+        newest_first(journal, Filter(project=summary.project, kinds=kinds, new=args.new), args.n)
+        for summary in journal.entries.summaries(project)
+    ]
+    by_id = {entry.id: entry for entry in tagged}
+    return (by_id.get(entry.id, entry) for entry in merge(*streams, key=lambda entry: -entry.id))
 
 
 def list_line(entry: Entry, digits: int, with_project: bool) -> Line:
-    line = [(f"{entry.id:<{digits}}  {full_time(entry.created_ms)}  ", "plain")]
+    line = [(f"{entry.id or '-':<{digits}}  {full_time(entry.created_ms)}  ", "plain")]
     if with_project:
         line.append((f"{harmless(entry.project)}  ", "plain"))
     line.append((f"{entry.kind:<7}  {entry.text}", text_style(entry)))
@@ -4496,8 +4898,8 @@ def print_entries(args: Args, journal: Journal, project: str) -> None:
     digits = len(str(max((summary.newest_id for summary in summaries), default=0)))
     last_visit = summaries[0] if summaries and project and sys.stdout.isatty() else None
     is_empty = True
-    for entry in entries_to_list(args, journal, summaries):
-        if last_visit and last_visit.visited_ms and entry.id <= last_visit.seen_id:
+    for entry in islice(entries_to_list(args, journal, project), min(args.n, sys.maxsize)):
+        if last_visit and last_visit.visited_ms and 0 < entry.id <= last_visit.seen_id:
             print_line([(divider(last_visit.visited_ms, now_ms(), 60), "muted")], styles)
             last_visit = None
         print_line(list_line(entry, digits, with_project=project == EVERYWHERE), styles)
@@ -4517,7 +4919,9 @@ def run_reader(args: Args, journal: Journal) -> None:
         return
     here = project_to_read(replace(args, all=False), journal)
     opening = journal.entries.summary(here)
-    is_elsewhere = not opening.newest_id and journal.entries.summaries(EVERYWHERE)
+    is_elsewhere = not opening.newest_id and (
+        journal.entries.summaries(EVERYWHERE) or open_entries(journal, EVERYWHERE)
+    )
     mode = Mode.OVERVIEW if args.all or is_elsewhere else Mode.LIST
     try:
         with closing(Journal(journal.home, wait=0.25)) as quick:  # Keys must work under a lock.
@@ -4531,12 +4935,13 @@ def run_reader(args: Args, journal: Journal) -> None:
 
 
 def run_bell(args: Args, journal: Journal) -> None:
-    project = project_to_read(args, journal)
-    with journal.reading():
+    journal.database.wait = 0.1  # A shell's prompt is waiting for this.
+    with suppress(BusyError):
+        project = project_to_read(args, journal)
         new = sum(summary.new for summary in journal.entries.summaries(project))
-        waiting = sum(journal.entries.waiting(project).values())
-    if new or waiting:
-        print_line(counts(new, waiting), styles={})
+        waiting = len(waits_among(open_entries(journal, project)))
+        if new or waiting:
+            print_line(counts(new, waiting), styles={})
 
 
 def run_count(args: Args, journal: Journal) -> None:
@@ -4794,7 +5199,7 @@ def build_parser() -> ArgumentParser:
     )
     listing = command("list", run_list, "print entries, newest first; not a visit")
     bell = command("bell", run_bell, "print `3 new, 1 waiting`, or nothing, for a prompt")
-    count = command("count", run_count, "print the number of entries since the last visit")
+    count = command("count", run_count, "print the number of new entries")
     command("projects", run_projects, "print each project with its new entries, latest first")
     delete = command("delete", run_delete, "delete entries of this project for good")
     report = command("report", run_report, "add an entry, from a script or an agent without MCP")
@@ -4818,7 +5223,7 @@ def build_parser() -> ArgumentParser:
         )
     for parser in (off, on):
         parser.add_argument("agent", metavar="AGENT", nargs="?", default=None, type=any_agent)
-    listing.add_argument("--new", action="store_true", help="only entries since the last visit")
+    listing.add_argument("--new", action="store_true", help="only what you have not seen")
     listing.add_argument("--open", action="store_true", help="only waiting, working or no result")
     listing.add_argument("-n", type=whole_number, help="at most N entries")
     delete.add_argument("ids", metavar="ID", nargs="+", type=whole_number, help="as `list` has it")

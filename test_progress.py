@@ -43,10 +43,12 @@ except ImportError:  # Before Python 3.11.
 FILE = os.path.abspath(progress.__file__)
 README = Path(FILE).with_name("README.md")
 PROGRAM = [sys.executable, "-I", "-S", "-W", "error"]
-TOOLS = {name: shutil.which(name) for name in ("git", "node", "tmux", "bash", "unshare", "mount")}
+PROGRAMS_USED = ("git", "node", "tmux", "ps", "bash", "unshare", "mount")
+TOOLS = {name: shutil.which(name) for name in PROGRAMS_USED}
 PATIENCE = 30  # Seconds before a test gives up on something that should take a moment.
 NOON = 1_798_891_200_000  # 2027-01-02 12:00 UTC
-MINUTE = 60_000
+SECOND = 1000
+MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 needs_linux = unittest.skipUnless(sys.platform == "linux", "needs /proc, or any bytes in a name")
 needs_root = unittest.skipUnless(os.geteuid() == 0, "needs root")
@@ -202,6 +204,20 @@ class Scratch(unittest.TestCase):
         """Return the tag of each open entry, by its text."""
         rows = [re.split("  +", line) for line in self.ok("list", "--open", "--all").splitlines()]
         return {text: tag for *_, text, _, tag in rows}
+
+    def new(self):
+        """Return the texts of the new entries, oldest first."""
+        lines = self.ok("list", "--new", "--all").splitlines()
+        return [re.split("  +", line)[4] for line in reversed(lines)]
+
+    def process(self, terminal=None):
+        """Start a process that can stand for an agent's, perhaps on a terminal of its own."""
+        opening = f"exec 3<>{terminal}; " if terminal else ""
+        command = ["/bin/sh", "-c", opening + "echo; read x"]
+        pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+        process = self.enter(subprocess.Popen(command, start_new_session=True, **pipes))
+        process.stdout.readline()
+        return process
 
     @contextlib.contextmanager
     def locked(self):
@@ -604,6 +620,88 @@ INSERT INTO "sqlite_sequence" VALUES('entries',6);
 COMMIT;
 """
 
+# As release 2.0 (779ea39) left it, in the same format but with conversations. The first was
+# answered once and has been read. The second lost its last entry, and the third is at a dialog.
+JOURNAL_OF_2_0 = """
+PRAGMA application_id = 1347571527; PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE announcements( agent, fingerprint, call, project, worktree, conversation,
+    announced_ms, claimed);
+INSERT INTO "announcements" VALUES('claude',3133914102,NULL,'/shop','',1,1799173175620,1);
+INSERT INTO "announcements" VALUES('claude',683342991,NULL,'/shop','',1,1799173176313,1);
+INSERT INTO "announcements" VALUES('claude',2622680440,NULL,'/shop','',1,1799173176763,1);
+INSERT INTO "announcements" VALUES('claude',1630619393,NULL,'/shop','',1,1799173177211,1);
+CREATE TABLE bookmarks( transcript TEXT PRIMARY KEY, position INTEGER NOT NULL, checksum INTEGER
+    NOT NULL) WITHOUT ROWID;
+INSERT INTO "bookmarks" VALUES('2111878281',316,3844579831);
+CREATE TABLE conversations( id TEXT PRIMARY KEY, project TEXT NOT NULL, worktree TEXT NOT NULL)
+    WITHOUT ROWID;
+CREATE TABLE entries( id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL, created_ms
+    INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL, step TEXT, agent TEXT, worktree
+    TEXT);
+INSERT INTO "entries" VALUES(1,'/shop',1799173175869,'blocked','Answered.',NULL,'claude',NULL);
+INSERT INTO "entries" VALUES(2,'/shop',1799173176554,'blocked','Unanswered.',NULL,'claude',NULL);
+INSERT INTO "entries" VALUES(3,'/shop',1799173177001,'blocked','Settled.','Tax','claude',NULL);
+INSERT INTO "entries" VALUES(4,'/shop',1799173177449,'done','Taxed.','Tax','claude',NULL);
+INSERT INTO "entries" VALUES(5,'/shop',1799173178132,'intent','Dropped',NULL,'claude',NULL);
+INSERT INTO "entries" VALUES(7,'/shop',1799173178609,'intent','Asking',NULL,'claude',NULL);
+CREATE TABLE evidence( agent TEXT PRIMARY KEY, wired DEFAULT 0, heard_ms DEFAULT 0, unannounced
+    DEFAULT 0) WITHOUT ROWID;
+INSERT INTO "evidence" VALUES('claude',1,1799173178807,0);
+CREATE TABLE filed(marker TEXT PRIMARY KEY) WITHOUT ROWID;
+INSERT INTO "filed" VALUES('["claude", "a", 0]');
+INSERT INTO "filed" VALUES('["claude", "a", 1]');
+INSERT INTO "filed" VALUES('["claude", "b", 0]');
+CREATE TABLE journal(created_ms INTEGER NOT NULL);
+INSERT INTO "journal" VALUES(1799173174890);
+CREATE TABLE origins(entry INTEGER PRIMARY KEY, conversation INTEGER);
+INSERT INTO "origins" VALUES(1,1);
+INSERT INTO "origins" VALUES(2,1);
+INSERT INTO "origins" VALUES(3,1);
+INSERT INTO "origins" VALUES(4,1);
+INSERT INTO "origins" VALUES(5,2);
+INSERT INTO "origins" VALUES(7,3);
+CREATE TABLE sessions( id INTEGER PRIMARY KEY AUTOINCREMENT, agent, session, project, worktree,
+    folder, tmux, pane, state, state_ms, asked_about DEFAULT 0, heard_ms, last_entry,
+    entry_at_prompt, UNIQUE(agent, session));
+INSERT INTO "sessions" VALUES(1,'claude','one','/shop','','/shop','','','stopped',
+    1799173177459,0,1799173177647,4,1);
+INSERT INTO "sessions" VALUES(2,'claude','two','/shop','','/shop','','','stopped',
+    1799173178133,0,1799173178332,6,0);
+INSERT INTO "sessions" VALUES(3,'claude','three','/shop','','/shop','','','asking',
+    1799173178610,0,1799173178807,7,0);
+CREATE TABLE switches( agent TEXT PRIMARY KEY, off INTEGER NOT NULL, since_ms INTEGER NOT NULL)
+    WITHOUT ROWID;
+INSERT INTO "switches" VALUES('',0,1799173174890);
+INSERT INTO "switches" VALUES('claude',0,1799173174891);
+INSERT INTO "switches" VALUES('gemini',1,0);
+CREATE TABLE unsettled(entry INTEGER PRIMARY KEY, conversation INTEGER, project TEXT);
+INSERT INTO "unsettled" VALUES(2,1,'/shop');
+INSERT INTO "unsettled" VALUES(7,3,'/shop');
+CREATE TABLE visits( project TEXT PRIMARY KEY, seen_id INTEGER NOT NULL DEFAULT 0, visited_ms
+    INTEGER, unread INTEGER NOT NULL, unread_blocked INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO "visits" VALUES('/shop',4,1799173177860,2,0);
+CREATE INDEX entries_by_project ON entries(project);
+CREATE INDEX blocked_by_project ON entries(project) WHERE kind = 'blocked';
+CREATE INDEX entries_by_agent ON entries(agent);
+CREATE INDEX sessions_by_state ON sessions(state, heard_ms);
+CREATE INDEX empty_sessions ON sessions(heard_ms) WHERE last_entry = 0;
+CREATE INDEX unsettled_by_conversation ON unsettled(conversation);
+CREATE INDEX unsettled_by_project ON unsettled(project);
+CREATE TRIGGER entries_are_final BEFORE UPDATE ON entries BEGIN SELECT RAISE(ABORT, 'an entry
+    cannot be changed, only deleted'); END;
+CREATE TRIGGER tally_arrival AFTER INSERT ON entries BEGIN INSERT INTO visits(project, unread,
+    unread_blocked) VALUES (new.project, 1, new.kind = 'blocked') ON CONFLICT(project) DO UPDATE
+    SET unread = unread + 1, unread_blocked = unread_blocked + excluded.unread_blocked; END;
+CREATE TRIGGER tally_deletion AFTER DELETE ON entries BEGIN UPDATE visits SET unread = unread - 1,
+    unread_blocked = unread_blocked - (old.kind = 'blocked') WHERE project = old.project AND
+    seen_id < old.id; END;
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('sessions',3);
+INSERT INTO "sqlite_sequence" VALUES('entries',8);
+COMMIT;
+"""
+
 
 class JournalTests(Scratch):
     def test_where_the_journal_lives(self):
@@ -667,8 +765,8 @@ class JournalTests(Scratch):
             self.assertEqual(self.file.read_bytes(), before)
 
         self.add("One.")
-        self.sql("PRAGMA user_version = 2")
-        refused("has format 2, newer")
+        self.sql("PRAGMA user_version = 3")
+        refused("has format 3, newer")
         self.file.write_bytes(b"not a database" * 100)
         refused("is damaged")
         self.file.unlink()
@@ -710,12 +808,25 @@ class JournalTests(Scratch):
         self.assertEqual(locked_when_stopped, [False, False])
 
 
-class OldJournalTests(Scratch):
+class OldJournals(Scratch):
+    def restore(self, dump):
+        self.data.mkdir(parents=True, exist_ok=True)
+        self.file.unlink(missing_ok=True)
+        with contextlib.closing(sqlite3.connect(self.file)) as db:
+            db.executescript(dump)
+
+    def check_schema(self):
+        sql = "SELECT sql FROM sqlite_master ORDER BY name"
+        migrated = self.sql(sql)
+        self.file.unlink()
+        self.ok("on")
+        self.assertEqual(migrated, self.sql(sql))
+
+
+class JournalOf1Tests(OldJournals):
     def setUp(self):
         super().setUp()
-        self.data.mkdir(parents=True)
-        with contextlib.closing(sqlite3.connect(self.file)) as db:
-            db.executescript(JOURNAL_OF_1_0)
+        self.restore(JOURNAL_OF_1_0)
 
     def check_it_is_whole(self):
         self.assertEqual(
@@ -731,26 +842,20 @@ class OldJournalTests(Scratch):
         self.assertEqual(self.ok("bell", "--all"), "2 new, 1 waiting\n")
         self.assertRegex(self.ok("status"), "gemini +off")
 
-    def test_it_reads_whole_without_a_change(self):
-        before = self.everything_stored()
+    def test_it_migrates_whole_to_the_schema_of_a_new_journal(self):
         self.check_it_is_whole()
-        self.assertEqual(self.everything_stored(), before)
-
-    def test_it_is_whole_after_the_first_write_and_keeps_its_format(self):
-        self.ok("on")
-        self.check_it_is_whole()
-        self.assertEqual(self.sql("PRAGMA user_version"), [(1,)])
+        self.assertEqual(self.journal.entries.summary("/shop").visited_ms, 1798899330566)
         self.assertEqual(self.ok("report", "done", "x"), '{"id": 7}\n')
+        self.check_schema()
+
+    def test_agents_that_start_together_migrate_it_once(self):
+        commands = [self.start("count", "--all") for _ in range(12)]
+        self.assertEqual({command.communicate() for command in commands}, {(b"2\n", b"")})
+        self.check_it_is_whole()
 
     def test_paths_that_it_had_no_use_for_go(self):
         self.ok("delete", "1", "2", "4", "-C", "/shop")
         self.assertNotRegex(self.everything_stored(), rb"/shop|/gone|t\.jsonl")
-
-    def test_a_server_of_that_release_can_go_on_writing(self):
-        self.ok("report", "done", "New.")
-        insert = "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
-        self.sql(insert, str(self.project), NOON, "blocked", "Old.", None, "claude", None)
-        self.assertEqual(self.ok("bell"), "2 new, 1 waiting\n")
 
     def test_no_intent_comes_back_though_more_forms_of_marker_are_known(self):
         said = {"a": "## Intent: Sketch it\nintent: A secret plan", "b": "intent: Wire refunds"}
@@ -759,6 +864,51 @@ class OldJournalTests(Scratch):
         payload = {"hook_event_name": "Stop", "transcript_path": str(self.root / "t.jsonl")}
         self.ok("hook", "claude", input=json.dumps(payload))
         self.assertEqual(self.stored("id"), [1, 2, 4, 5])
+
+
+class JournalOf2Tests(OldJournals):
+    def setUp(self):
+        super().setUp()
+        self.restore(JOURNAL_OF_2_0)
+        self.set_clock(1799173178807 + MINUTE)
+
+    def check_it_is_whole(self):
+        self.assertEqual(self.stored("id"), [1, 2, 3, 4, 5, 7])
+        self.assertEqual(self.tags(), {"Asking": "waiting", "Unanswered.": "waiting"})
+        self.assertEqual(self.new(), ["Dropped", "Asking"])
+        self.assertRegex(self.ok("status"), "claude +on, last heard from.*\ngemini +off")
+
+    def test_it_migrates_whole_to_the_schema_of_a_new_journal(self):
+        self.check_it_is_whole()
+        self.assertEqual(self.ok("report", "done", "x"), '{"id": 9}\n')
+        self.check_schema()
+
+    def test_its_conversations_go_on_and_nothing_is_filed_again(self):
+        chat = Chat(self, session="one")
+        chat.write(record("claude", "intent: Dropped\nintent: Deleted", "a"))
+        chat.prompt()
+        self.assertEqual((self.tags(), len(self.stored())), ({"Asking": "waiting"}, 6))
+
+    def test_a_migration_that_is_killed_halfway_loses_nothing(self):
+        killed_at = """if True:
+            import os, sys
+            sys.path.insert(0, os.path.dirname(sys.argv[1]))
+            import progress
+            run, fatal = progress.Database.run, sys.argv[2]
+            def run_or_die(database, sql, **values):
+                if fatal in sql:
+                    os.kill(os.getpid(), 9)
+                run(database, "PRAGMA cache_size = 1")  # So that changes spill into the file.
+                return run(database, sql, **values)
+            progress.Database.run = run_or_die
+            progress.Journal(progress.find_home(None)).switches.off()"""
+        for statement in ("INSERT INTO conversations", "DROP TABLE evidence"):
+            with self.subTest(statement):
+                self.restore(JOURNAL_OF_2_0)
+                before = self.file.read_bytes()
+                status, _, _ = self.call("-Bc", killed_at, FILE, statement, program=PROGRAM[:1])
+                self.assertEqual((status, self.file.read_bytes() == before), (-9, False))
+                self.check_it_is_whole()
 
 
 # === Markers =====================================================================================
@@ -1371,9 +1521,14 @@ class Chat:
 
     def __init__(self, test, agent="claude", session="session-1", folder=None, **env):
         self.test, self.agent, self.session, self.env = test, agent, session, env
+        self.runs_in(os.getpid())
         self.folder = folder or test.project
         self.transcript = test.root / f"{next(self.keys)}.jsonl"
         self.server = None
+
+    def runs_in(self, pid):
+        self.env["CLAUDE_PID" if self.agent == "claude" else "PROGRESS_AGENT_PID"] = str(pid)
+        return self
 
     def write(self, *records):
         with self.transcript.open("a") as file:
@@ -1396,9 +1551,11 @@ class Chat:
     def hook_here(self, event, started_ms=None, **more):
         """Run a hook in this process, where a test can stand in for the clock."""
         agent, payload = progress.AGENTS[self.agent], self.payload(event, **more)
-        progress.Hook(agent, self.test.journal, payload, started_ms or progress.now_ms()).run()
+        with mock.patch.dict(os.environ, self.env):
+            progress.Hook(agent, self.test.journal, payload, started_ms or progress.now_ms()).run()
 
     def prompt(self):
+        self.test.later(2 * SECOND)  # A person takes a moment.
         self.hook(self.name_of("UserPromptSubmit", "BeforeAgent", "PROMPT"), prompt="Go on.")
         return self
 
@@ -1661,7 +1818,12 @@ class HookTests(Chats):
 
         for agent, event, payload, answer in (
             ("claude", "UserPromptSubmit", {}, context("UserPromptSubmit")),
-            ("claude", "UserPromptSubmit", {"prompt": "<task-notification>\nDone"}, None),
+            (
+                "claude",
+                "UserPromptSubmit",
+                {"prompt": "<task-notification>"},
+                context("UserPromptSubmit"),
+            ),
             ("codex", "UserPromptSubmit", {}, context("UserPromptSubmit")),
             ("gemini", "BeforeAgent", {}, context("BeforeAgent")),
             ("qwen", "UserPromptSubmit", {}, context("UserPromptSubmit")),
@@ -1714,8 +1876,9 @@ class HookTests(Chats):
     def test_a_tool_hook_writes_only_once_a_minute(self):
         chat = Chat(self).start("Fix it")
         before = self.everything_stored()
-        for event in ("PreToolUse", "PostToolUse"):
-            chat.say("x" * 100_000).hook(event)
+        for _ in range(2):
+            self.later(2 * SECOND)
+            chat.say("x" * 100_000).hook("PreToolUse")
         self.assertEqual(self.everything_stored(), before)
         self.later(HOUR)
         chat.hook("PreToolUse")
@@ -1803,14 +1966,29 @@ class ConversationTests(Chats):
         chat.call(REPORT)
         self.assertEqual(self.stored("project"), [str(self.project)] * 2 + [str(chat.folder)])
 
-    def test_an_announcement_is_used_once_and_lapses(self):
+    def test_an_announcement_is_used_once_and_lasts_as_long_as_its_turn(self):
         chat, client = Chat(self, "codex").prompt(), Client(self, "--agent", "codex", cwd="/")
         for turn in range(2):  # The hook in the background may come after the report.
             chat.announce(REPORT, tool_use_id="first")
+            self.later(10 * MINUTE)
             self.assertEqual(client.report()[0], turn > 0)
         chat.announce(REPORT, tool_use_id="second")
-        self.later(6 * MINUTE)
+        chat.hook("Stop")
         self.assertIn(" -C ", client.report()[1])
+
+    def test_a_subagents_announcement_outlasts_the_agents_turn(self):
+        chat = Chat(self, "codex").prompt()
+        chat.announce(REPORT, agent_id="helper")
+        chat.hook("Stop")
+        chat.call(REPORT)
+        self.assertEqual(self.stored("project"), [str(self.project)])
+
+    def test_a_hook_with_no_conversation_moves_its_bookmark(self):
+        chat = Chat(self, "codex").say("No marker.").say("x" * 2**21)
+        chat.hook("PreToolUse")
+        chat.transcript.write_text(chat.transcript.read_text().replace("No marker.", "intent: No"))
+        chat.say("intent: A goal").hook("PreToolUse")
+        self.assertEqual((self.stored(), self.tags()), (["A goal"], {"A goal": "working"}))
 
     def test_neither_a_prompt_nor_a_refused_report_is_stored(self):
         chat = Chat(self)
@@ -1862,53 +2040,88 @@ class ConversationTests(Chats):
 
 
 class OpenEntryTests(Chats):
+    def play(self, chat, *steps):
+        for event, payload, tags in steps:
+            with self.subTest(chat.agent, event=event, payload=payload):
+                self.later(2 * SECOND)
+                chat.hook(event, **payload)
+                self.assertEqual(self.tags().get(chat.agent), tags)
+
     def test_what_each_agents_events_mean(self):
         ask, sub = {"notification_type": "permission_prompt"}, {"agent_id": "subagent"}
         for agent, steps in {
             "claude": [
                 ("PermissionRequest", {}, "waiting"),
                 ("PreToolUse", sub, "waiting"),
-                ("PostToolUse", {}, "working"),
-                ("Notification", ask, "waiting"),
-                ("PostToolBatch", {}, "working"),
+                ("PreToolUse", {}, "working"),
+                ("Notification", {"notification_type": "elicitation_dialog"}, "waiting"),
                 ("StopFailure", {}, "no result"),
                 ("Notification", {"notification_type": "idle_prompt"}, "no result"),
                 ("UserPromptSubmit", {"prompt": "<task-notification>"}, "working"),
-                ("Stop", {}, "no result"),
+                ("Stop", {"background_tasks": [{"status": "running"}]}, "working"),
+                ("Stop", {"background_tasks": [{"status": "completed"}]}, "no result"),
+                ("PreToolUse", sub, "no result"),
             ],
             "codex": [
                 ("PreToolUse", {"tool_name": "request_user_input_async"}, "waiting"),
-                ("PostToolUse", {"tool_name": "request_user_input_async"}, "waiting"),
-                ("PostToolUse", {}, "working"),
+                ("PreToolUse", {}, "working"),
+                ("PermissionRequest", {"tool_name": "Bash", **sub}, "waiting"),
+                ("SubagentStop", sub, "working"),
                 ("PermissionRequest", {}, "waiting"),
                 ("Interrupt", {}, "no result"),
             ],
             "gemini": [
                 ("Notification", {"notification_type": "ToolPermission"}, "waiting"),
-                ("AfterTool", {}, "working"),
+                ("BeforeTool", {}, "working"),
                 ("AfterAgent", {}, "no result"),
             ],
             "copilot": [
                 ("Notification", {**ask, "session_id": None, "sessionId": "session-1"}, "waiting"),
-                ("PostToolUse", {}, "working"),
-                (
-                    "Stop",
-                    {**sub, "session_id": "subagent", "parent_agent_id": "session-1"},
-                    "working",
-                ),
+                ("PreToolUse", {}, "working"),
+                ("Stop", {**sub, "session_id": "sub", "parent_agent_id": "session-1"}, "working"),
                 ("ErrorOccurred", {}, "no result"),
             ],
             "qwen": [
                 ("Notification", ask, "waiting"),
                 ("PreToolUse", {}, "working"),
+                ("PermissionRequest", {"tool_name": "edit", **sub}, "waiting"),
+                ("SubagentStop", sub, "working"),
                 ("Notification", {"notification_type": "idle_prompt"}, "no result"),
             ],
         }.items():
-            chat = Chat(self, agent).start(agent)
-            for event, payload, tag in steps:
-                with self.subTest(agent, event=event, payload=payload):
-                    chat.hook(event, **payload)
-                    self.assertEqual(self.tags()[agent], tag)
+            self.play(Chat(self, agent).start(agent), *steps)
+
+    def test_a_subagents_dialog_waits_whatever_the_agent_does(self):
+        self.play(
+            Chat(self).start("claude"),
+            ("PermissionRequest", {"agent_id": "one", "tool_name": "Bash"}, "waiting"),
+            ("Notification", {"notification_type": "permission_prompt"}, "waiting"),
+            ("PreToolUse", {}, "waiting"),
+            ("Stop", {}, "waiting"),
+            ("UserPromptSubmit", {"prompt": "<task-notification>"}, "waiting"),
+            ("PreToolUse", {"agent_id": "two"}, "waiting"),
+            ("PreToolUse", {"agent_id": "one"}, "working"),
+        )
+
+    def test_only_the_persons_own_prompt_answers_a_block(self):
+        chat = Chat(self).prompt().report("blocked", "Stuck.")
+        for wait, prompt in (
+            (SECOND // 2, "This was queued."),
+            (MINUTE, "<task-notification>\nDone"),
+            (MINUTE, '<agent-message from="helper">Done'),
+            (MINUTE, "<cross-session-message>Hello"),
+            (MINUTE, "Check the deploy"),
+        ):
+            with self.subTest(prompt):
+                stopped_ms = progress.now_ms()
+                chat.hook_here("Stop", stopped_ms, session_crons=[{"prompt": "Check the deploy"}])
+                self.later(wait)
+                with mock.patch("progress.write_out"):
+                    chat.hook_here("UserPromptSubmit", stopped_ms + wait, prompt=prompt)
+                self.assertEqual(self.ok("bell"), "1 new, 1 waiting\n")
+        self.assertNotIn(b"deploy", self.everything_stored())
+        chat.prompt()
+        self.assertEqual(self.ok("bell"), "")
 
     def test_a_block_waits_until_the_person_writes(self):
         chat = Chat(self).start("Fix it").report("blocked", "Stuck.")
@@ -1929,11 +2142,16 @@ class OpenEntryTests(Chats):
         chat.report("done", "x", "TAX")
         self.assertEqual(self.tags(), {"Unnamed.": "waiting"})
 
-    def test_a_dialog_marks_the_last_entry_of_any_kind(self):
-        chat = Chat(self).start("Fix it").report("done", "Fixed.")
-        self.assertEqual(self.tags(), {})
-        chat.hook("PermissionRequest")
-        self.assertEqual(self.tags(), {"Fixed.": "waiting"})
+    def test_a_dialog_with_no_intent_has_a_line_of_its_own(self):
+        chat = Chat(self)
+        for before in (lambda: None, lambda: chat.start("Fix it").report("done", "Fixed.")):
+            before()
+            chat.hook("PermissionRequest", tool_name="Bash", tool_input={"command": "private"})
+            line = r"\A-  \S+ \S+  dialog   Bash  \[claude\]  waiting\n\Z"
+            self.assertRegex(self.ok("list", "--open"), line)
+            self.assertIn("1 waiting", self.ok("bell"))
+            self.assertNotIn("Bash", self.ok("list") + self.ok("list", "--open", "--blocked"))
+        self.assertNotIn(b"private", self.everything_stored())
 
     def test_a_turn_that_is_silent_for_an_hour_has_no_result(self):
         Chat(self).start("Fix it")
@@ -1982,7 +2200,7 @@ class OpenEntryTests(Chats):
 
     def test_without_a_conversation_only_an_unread_block_is_open(self):
         self.ok("report", "blocked", "Stuck.")
-        Chat(self).say("intent: No prompt came").hook("Stop")
+        self.ok("watch", input="intent: Piped\n")
         self.assertEqual(self.tags(), {"Stuck.": "waiting"})
         self.visit()
         self.assertEqual(self.tags(), {})
@@ -1993,62 +2211,267 @@ class OpenEntryTests(Chats):
         for event in ("SessionEnd", "Stop", "PermissionRequest"):
             chat.hook(event)
         self.assertEqual(self.tags(), {})
+        self.later(2 * SECOND)
         chat.hook("PreToolUse")
         self.assertEqual(self.tags(), {"Fix it": "working"})
 
     def test_a_hook_that_started_earlier_does_not_undo_a_later_one(self):
         chat = Chat(self).start("Fix it")
         for event, tag in (("PermissionRequest", "waiting"),) * 2 + (("Stop", "no result"),):
-            started_ms = progress.now_ms() - 2
+            started_ms = progress.now_ms() - 100
             chat.hook(event)
-            chat.hook_here("PostToolUse", started_ms)
+            chat.hook_here("PreToolUse", started_ms + SECOND)  # It counts a second earlier.
             self.assertEqual(self.tags(), {"Fix it": tag})
 
     def test_the_hook_before_a_call_does_not_close_that_calls_dialog(self):
-        for agent in ("claude", "codex"):
+        for agent, tag in (("claude", "waiting"), ("codex", "waiting"), ("qwen", "working")):
             with self.subTest(agent):
-                chat, call = Chat(self, agent).start(agent), {"command": "touch a"}
-                chat.hook("PermissionRequest", tool_input={**call, "description": "May I?"})
-                chat.hook("PreToolUse", tool_input=call)
-                self.assertEqual(self.tags()[agent], "waiting")
-                chat.hook("PreToolUse", tool_input={"command": "touch b"})
-                self.assertEqual(self.tags()[agent], "working")
+                chat = Chat(self, agent).start(agent)
+                asked_ms = progress.now_ms()
+                chat.hook_here("PermissionRequest", asked_ms)
+                chat.hook_here("PreToolUse", asked_ms + 500)
+                self.assertEqual(self.tags()[agent], tag)
 
-    def test_deleting_an_entry_reopens_no_other(self):
-        chat = Chat(self).start("Fix it").report("blocked", "Stuck.", "Tax")
-        chat.say("intent: Go round").report("done", "Fixed.", "Tax").hook("Stop")
-        self.ok("delete", "4")
+    def test_a_dialog_is_kept_though_its_hook_waits_a_second_for_the_transcript(self):
+        chat = Chat(self, "copilot", COPILOT_CLI="1").start("Fix it")
+        chat.hook("Notification", notification_type="permission_prompt")
+        self.assertEqual(self.tags(), {"Fix it": "waiting"})
+
+    def test_deleting_an_entry_reopens_no_intent(self):
+        Chat(self).start("Fix it").report("done", "Fixed.").hook("Stop")
+        self.ok("delete", "2")
         self.assertEqual(self.tags(), {})
 
-    def test_the_indexes_find_every_entry_that_the_rule_calls_open(self):
-        chance, entries, tags = random.Random(10), self.journal.entries, set()
-        chats = [Chat(self, "pi", name, self.folder(name)) for name in "abc"]
+    def test_any_events_give_the_tags_and_the_news_of_the_design(self):
+        chance, seen = random.Random(10), set()
         self.enter(mock.patch("progress.write_out"))
         self.enter(mock.patch("progress.rev_parse", return_value=""))
-        for _ in range(400):
-            chat, luck = chance.choice(chats), chance.random()
-            if luck < 0.5:
-                said = [record("pi", "intent: x", str(luck))] if luck < 0.2 else []
-                chat.hook_here(
-                    chance.choice(["PROMPT", "TOOL", "ASK", "STOP", "END"]), records=said
-                )
-            elif luck < 0.8:
-                report = {"type": chance.choice(["done", "blocked"]), "text": "x", "step": "s"}
-                chat.hook_here("REPORT", tool_input=report)
-                progress.Desk(self.journal, str(chat.folder)).report("pi", report)
-            elif luck < 0.9:
-                self.visit(chat.folder)
-            else:
-                self.later(chance.choice([2, 80]) * HOUR)
-            which = progress.Filter(project=str(chat.folder))
-            tagged = [
-                entry for entry in entries.with_ids(entries.ids(which, 0, 999, 999)) if entry.tag
-            ]
-            self.assertEqual(entries.still_open(which), tagged)
-            waiting = sum(entry.tag == "waiting" for entry in tagged)
-            self.assertEqual(sum(entries.waiting(which.project).values()), waiting)
-            tags |= {entry.tag for entry in tagged}
-        self.assertEqual(tags, {"waiting", "working", "no result"})
+        self.enter(mock.patch("time.time_ns", lambda: (NOON + 10**12 + self.ahead_ms) * 10**6))
+        models = [Model(Chat(self, "pi", name, self.folder(name))) for name in "abc"]
+        for number in range(1500):
+            model = chance.choice(models)
+            gaps = [500, 2 * SECOND, 50 * MINUTE, 2 * HOUR, 40 * HOUR]
+            self.later(chance.choices(gaps, [10, 30, 4, 2, 1])[0])
+            model.act(chance, text=str(number))
+            for each in models:
+                project = str(each.chat.folder)
+                tags = {e.text: e.tag for e in progress.open_entries(self.journal, project)}
+                self.assertEqual(tags, each.tags(), number)
+                self.assertEqual(self.journal.entries.summary(project).new, len(each.new), number)
+                seen |= {(text == "Bash", tag) for text, tag in tags.items()}
+        self.assertEqual(len(seen), 4)
+
+
+class Model:
+    """What should be open and new in one conversation, kept by the plainest means."""
+
+    def __init__(self, chat):
+        self.chat, self.pid = chat, os.getpid()
+        self.entries, self.new, self.blocks = [], set(), {}
+        self.state = self.asker = self.heard_pid = None
+        self.heard_ms = self.stopped_ms = 0
+
+    def act(self, chance, text):
+        acts = ["PROMPT", "TOOL", "ASK", "STOP", "END", "intent", "done", "blocked", "visit"]
+        act = chance.choices(acts, [4, 2, 3, 4, 1, 4, 2, 2, 1])[0]
+        who = chance.choice(["", "", "helper"]) if act in ("TOOL", "ASK", "STOP") else ""
+        if not self.entries:  # A conversation with no entry is forgotten, which is tested apart.
+            act, who = "intent", ""
+        if act == "visit":
+            self.chat.test.visit(self.chat.folder)
+            self.new.clear()
+        elif act.isupper():
+            if act == "PROMPT" and chance.random() < 0.2:  # It is resumed in another process.
+                self.pid = chance.choice([os.getpid(), os.getppid()])
+            self.chat.runs_in(self.pid).hook_here(act, agent_id=who, tool_name="Bash")
+            self.moment(act, who)
+        else:
+            self.file(act, text, step=chance.choice(["", "Tax", "TAX", "Cart"]))
+
+    def file(self, kind, text, step):
+        if kind == "intent":
+            self.chat.hook_here("PROMPT", records=[record("pi", f"intent: {text}", text)])
+        else:
+            report = {"type": kind, "text": text, "step": step}
+            self.chat.hook_here("REPORT", tool_input=report)
+            progress.Desk(self.chat.test.journal, None).report("pi", report)
+        self.entries.append((kind, text))
+        self.new.add(text)
+        if kind == "blocked":
+            self.blocks[text] = step.lower()
+        if kind == "done" and step:
+            self.blocks = {text: its for text, its in self.blocks.items() if its != step.lower()}
+        self.moment("PROMPT" if kind == "intent" else "TOOL", "")
+
+    def moment(self, name, who):
+        now = progress.now_ms()
+        if self.state == "END" and (name in ("ASK", "STOP") or who):
+            return
+        if name == "PROMPT" and not (self.state == "STOP" and now - self.stopped_ms < SECOND):
+            self.blocks, self.asker = {}, None
+            reports = [n for n, (kind, _) in enumerate(self.entries, 1) if kind != "intent"]
+            if self.heard_pid == self.pid and now - self.heard_ms <= HOUR and reports:
+                self.new -= {text for _, text in self.entries[: reports[-1]]}
+        if name == "ASK":
+            self.asker = who
+        elif name == "END" or who == self.asker:
+            self.asker = None
+        if not who:
+            self.state, self.stopped_ms = name, now
+            self.heard_pid = None if name == "END" else self.pid
+        self.heard_ms = now
+
+    def tags(self):
+        silence = progress.now_ms() - self.heard_ms
+        is_over = self.state == "END" or silence >= 72 * HOUR
+        kind, last = self.entries[-1] if self.entries else ("", "")
+        tags = dict.fromkeys(self.blocks, "waiting")
+        if kind == "intent":
+            is_working = self.state not in ("STOP", "END") and silence < HOUR
+            tags[last] = "working" if is_working else "no result"
+        if self.asker is not None and not is_over:
+            tags[last if kind == "intent" else "Bash"] = "waiting"
+        return {text: tag for text, tag in tags.items() if text in self.new or not is_over}
+
+
+class NewTests(Chats):
+    def finished(self, agent="claude", session="s"):
+        chat = Chat(self, agent, session).start("Fix it").report("done", "Fixed.")
+        chat.say("intent: Dropped").hook(chat.name_of("Stop", "AfterAgent", "STOP"))
+        return chat
+
+    def test_to_write_again_within_the_hour_is_to_have_watched_up_to_the_last_report(self):
+        chat = self.finished()
+        Chat(self, session="another").prompt().report("done", "Elsewhere.")
+        self.later(59 * MINUTE)
+        chat.prompt()
+        self.assertEqual((self.new(), self.ok("count")), (["Dropped", "Elsewhere."], "2\n"))
+        self.assertEqual((self.ok("bell"), self.ok("projects")[:5]), ("2 new\n", "2 new"))
+        self.assertEqual(len(self.ok("list").splitlines()), 4)
+
+    def test_a_late_prompt_or_a_resume_is_not(self):
+        chat = self.finished()
+        self.later(61 * MINUTE)
+        chat.prompt()
+        chat.runs_in(self.process().pid).prompt()
+        for _ in range(2):  # Nor is it known to be the same process.
+            chat.runs_in("").prompt()
+        self.assertEqual(self.ok("count"), "3\n")
+
+    def test_to_clear_or_quit_claude_by_hand_is(self):
+        for agent, reason, left in (
+            ("claude", "clear", 1),
+            ("claude", "prompt_input_exit", 1),
+            ("claude", "other", 3),
+            ("gemini", "clear", 3),
+        ):
+            with self.subTest(agent, reason=reason):
+                self.finished(agent, reason).hook("SessionEnd", reason=reason)
+                self.assertEqual(len(self.new()), left)
+                self.visit()
+
+
+class LookTests(Chats):
+    def sign(self, chat, **fields):
+        self.later(2 * SECOND)
+        chat.write({"timestamp": iso(progress.now_ms()), **fields})
+
+    def test_a_conversation_is_over_once_its_process_is_gone(self):
+        for agent, event in (("claude", "PermissionRequest"), ("codex", "PreToolUse")):
+            with self.subTest(agent):
+                process = self.process()
+                Chat(self, agent).runs_in(process.pid).start("Fix it").hook(event)
+                before = self.everything_stored()
+                self.assertNotEqual(self.tags(), {"Fix it": "no result"})
+                process.kill()
+                process.wait()
+                self.assertEqual(self.tags(), {"Fix it": "no result"})
+                self.assertEqual(self.everything_stored(), before)
+                self.visit()
+                self.assertEqual(self.tags(), {})
+
+    @needs_linux
+    def test_neither_a_zombie_nor_a_later_process_with_its_id_is_the_agent(self):
+        process = self.process()
+        name = progress.process_named(str(process.pid))
+        pid, birth, machine = name.split(" ", 2)
+        self.assertIs(progress.is_alive(f"{pid} {int(birth) - 1} {machine}"), False)
+        self.assertIs(progress.is_alive(name), True)
+        process.kill()
+        self.eventually(lambda: progress.is_alive(name) is False)
+
+    def test_of_a_process_in_a_container_nothing_is_known(self):
+        process = self.process()
+        chat = Chat(self).runs_in(process.pid).say("intent: Fix it")
+        with mock.patch("progress.this_machine", return_value="container"):
+            chat.hook_here("PermissionRequest")
+        process.kill()
+        process.wait()
+        self.assertEqual(self.tags(), {"Fix it": "waiting"})
+
+    def test_claudes_status_file_is_believed_where_it_is_later_and_known(self):
+        folder = self.folder("settings/sessions")
+        chat = Chat(self, CLAUDE_CONFIG_DIR=str(folder.parent)).start("Fix it")
+        chat.hook("PermissionRequest")
+        self.later(2 * HOUR)
+        for session, status, ago, tag in (
+            ("session-1", "busy", 3 * HOUR, "waiting"),
+            ("another", "busy", 0, "waiting"),
+            ("session-1", "dreaming", 0, "waiting"),
+            ("session-1", "busy", 0, "working"),
+            ("session-1", "shell", 0, "working"),
+            ("session-1", "idle", 0, "no result"),
+        ):
+            with self.subTest(status, session=session, ago=ago):
+                file = folder / f"{os.getpid()}.json"
+                file.write_text(json.dumps({"sessionId": session, "status": status}))
+                os.utime(file, ((progress.now_ms() - ago) / 1000,) * 2)
+                self.assertEqual(self.tags(), {"Fix it": tag})
+
+    def test_the_end_of_a_transcript_closes_a_dialog_and_ends_a_turn(self):
+        ran, complete = {"item": {"type": "CommandExecution"}}, {"type": "task_complete"}
+        cancelled = {"type": "info", "content": "Request cancelled."}
+        for agent, event, kind, answered, ended in (
+            ("codex", "PermissionRequest", "", {"payload": ran}, {"payload": complete}),
+            ("gemini", "Notification", "ToolPermission", {"type": "user"}, cancelled),
+            (
+                "copilot",
+                "Notification",
+                "permission_prompt",
+                {"type": "permission.completed"},
+                {"type": "abort"},
+            ),
+        ):
+            with self.subTest(agent):
+                chat = Chat(self, agent)
+                self.sign(chat, **answered)
+                self.sign(chat, **ended)
+                chat.start(agent).hook(event, notification_type=kind)
+                for sign, tag in (({}, "waiting"), (answered, "working"), (ended, "no result")):
+                    self.sign(chat, **sign)
+                    self.assertEqual(self.tags()[agent], tag)
+
+    def test_a_hook_notes_an_answer_before_its_sign_passes_out_of_sight(self):
+        chat = Chat(self, "codex").start("Fix it")
+        chat.hook("PermissionRequest")
+        self.sign(chat, payload={"item": {"type": "CommandExecution"}})
+        chat.hook("PreToolUse", agent_id="helper", transcript_path=str(self.root / "its own"))
+        chat.write(*[{}] * 20)
+        self.assertEqual(self.tags(), {"Fix it": "working"})
+
+    def test_the_agents_transcript_says_nothing_of_a_subagents_dialog(self):
+        chat = Chat(self, "codex").start("Fix it")
+        chat.hook("PermissionRequest", agent_id="helper", tool_name="Bash")
+        self.sign(chat, payload={"item": {"type": "CommandExecution"}})
+        self.sign(chat, payload={"type": "task_complete"})
+        self.assertEqual(self.tags(), {"Fix it": "waiting"})
+
+    def test_codexs_automatic_reviewer_is_no_dialog(self):
+        chat = Chat(self, "codex").start("Fix it")
+        for reviewer, tag in (("auto_review", "working"), ("user", "waiting")):
+            chat.write({"type": "turn_context", "payload": {"approvals_reviewer": reviewer}})
+            chat.say('It quotes "turn_context". ' * 20_000).hook("PermissionRequest")
+            self.assertEqual(self.tags(), {"Fix it": tag})
 
 
 class WatchTests(Scratch):
@@ -2195,30 +2618,31 @@ class SetupTests(Settings):
                 "claude",
                 PLUGIN,
                 f"UserPromptSubmit PreToolUse& PreToolUse:{TOOL_NAMES['claude']} PermissionRequest "
-                "Notification PostToolUse& PostToolBatch& Stop StopFailure SessionEnd",
+                "Notification Stop StopFailure SessionEnd",
             ),
             (
                 "codex",
                 ".codex/hooks.json",
                 "UserPromptSubmit PreToolUse& PreToolUse:mcp__progress__progress PermissionRequest "
-                "PostToolUse& Stop Interrupt SessionEnd",
+                "Stop SubagentStop Interrupt SessionEnd",
             ),
             (
                 "gemini",
                 ".gemini/extensions/progress/hooks/hooks.json",
-                "BeforeAgent BeforeTool Notification AfterTool AfterAgent SessionEnd",
+                "BeforeAgent BeforeTool Notification AfterAgent SessionEnd",
             ),
             (
                 "copilot",
                 ".copilot/hooks/progress.json",
                 "UserPromptSubmit PreToolUse permissionRequest:progress/progress Notification "
-                "PostToolUse Stop ErrorOccurred SessionEnd",
+                "Stop ErrorOccurred SessionEnd",
             ),
             (
                 "qwen",
                 ".qwen/extensions/progress/qwen-extension.json",
                 "UserPromptSubmit PreToolUse:^(?!mcp__progress__progress$)& "
-                "PreToolUse:mcp__progress__progress Notification Stop StopFailure SessionEnd",
+                "PreToolUse:mcp__progress__progress PermissionRequest Notification Stop "
+                "SubagentStop StopFailure SessionEnd",
             ),
         ):
             found = []  # As EVENT:MATCHER, with `&` for one in the background.
@@ -2226,10 +2650,8 @@ class SetupTests(Settings):
             for event, groups in self.get(name)["hooks"].items():
                 for group in groups:
                     (hook,) = [group] if agent == "copilot" else group["hooks"]
-                    is_after_tool = event in ("PostToolUse", "PostToolBatch", "AfterTool")
-                    condition = f" --if {self.data}/{agent}-asking" if is_after_tool else ""
-                    wanted = command.replace(" hook ", f"{condition} hook ")
-                    self.assertEqual(hook["command"], wanted)
+                    pid = "" if agent == "claude" else "PROGRESS_AGENT_PID=$PPID "
+                    self.assertEqual(hook["command"], pid + command)
                     label = f"{event}:{group['matcher']}" if "matcher" in group else event
                     found.append(label + "&" if hook.get("async") else label)
             with self.subTest(agent):
@@ -2503,14 +2925,15 @@ class LauncherTests(Settings):
         (self.root / "bin/python3").symlink_to(sys.executable)
         self.assertEqual(self.version(), progress.__version__)
 
-    def test_the_hook_after_a_tool_starts_python_only_while_a_dialog_is_open(self):
-        hook = ["/bin/sh", "-c", self.get(PLUGIN)["hooks"]["PostToolUse"][0]["hooks"][0]["command"]]
-        chat = Chat(self).start("Fix it")
-        chat.hook("PermissionRequest")
-        Chat(self, session="another").prompt()
-        for said in ("Nothing.", "intent: Left to the next hook"):
-            self.ok(program=hook, input=json.dumps(chat.say(said).payload("PostToolUse")))
-            self.assertEqual(self.tags(), {"Fix it": "working"})
+    def test_a_registered_hook_knows_the_process_that_ran_it(self):
+        self.ok("setup", "codex", program=self.program)
+        hook = self.get(".codex/hooks.json")["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+        payload = json.dumps(Chat(self, "codex").say("intent: Fix it").payload("PreToolUse"))
+        agent = '/bin/sh -c "$0"; "$1" list'
+        self.assertIn(
+            "working", self.ok(agent, hook, self.run_file, program=["/bin/sh", "-c"], input=payload)
+        )
+        self.assertEqual(self.tags(), {"Fix it": "no result"})
 
     def test_a_hook_is_harmless_with_the_file_gone(self):
         os.remove(self.program[1])
@@ -2673,8 +3096,8 @@ class Reading(Scratch):
     def look(self):
         """Return the screen as text, once the reader has caught up."""
         self.reader.poll(progress.now_ms())
-        self.reader.arrange(progress.body_size(self.size))
-        self.lines = progress.screen(self.reader, self.size)
+        self.reader.arrange(self.size)
+        self.lines = progress.screen(self.reader)
         self.reader.note_drawn()
         return "".join("".join(text for text, _ in line).rstrip() + "\n" for line in self.lines)
 
@@ -2712,20 +3135,20 @@ class ScreenTests(Reading):
     def test_a_usual_window(self):
         expected = """\
  ~/shop                        3 new, 1 waiting   [ ] Blocked only
+   waiting 2h  codex · fix-tax  移行には管理者のパスワードが必要…
 
  Today
-▌13:00  blocked  移行には管理者のパスワードが必要です。担当者に確
+▌13:00 •blocked  移行には管理者のパスワードが必要です。担当者に確
 ▌                認してください。
 ▌                waiting 2h · codex · fix-tax
  Yesterday
- 23:00  intent   Refund gift cards
-                 no result · Refunds · claude
- 22:00  intent   Wire refunds
-                 Refunds · claude
+ 23:00 •intent   Refund gift cards
+                 no result 16h · Refunds · claude
+ 22:00 •intent   Wire refunds                     Refunds · claude
  ────────────────── last visit, yesterday 18:00 ──────────────────
  Wed Dec 30 2026
- 12:00  done     Prices are rounded once.
-                 Checkout · claude
+ 12:00  done     Prices are rounded once.        Checkout · claude
+
 
  w next open   p projects (1 waiting)   ? help   q
 """
@@ -2735,31 +3158,32 @@ class ScreenTests(Reading):
         expected = """\
  ~/shop   3 new, 1 waiting   [ ] Blocked
  Today
-▌13:00  blocked  waiting 2h
+▌13:00 •blocked
 ▌  移行には管理者のパスワードが必要で
 ▌  す。担当者に確認してください。
-▌  codex · fix-tax
+▌  waiting 2h · codex · fix-tax
  p projects (1 waiting)   ? help
 """
         self.assertEqual(self.open(41, 7), expected)
 
     def test_in_a_wide_window_an_entry_takes_one_line(self):
         self.assertRegex(
-            self.open(120, 20), r"23:00  intent   Refund gift cards +no result · Refunds"
+            self.open(120, 20), r"23:00 •intent   Refund gift cards +no result 16h · Refunds"
         )
 
     def test_the_overview_has_those_with_someone_waiting_first(self):
         expected = """\
  Projects                                              5 new, 2 waiting
 ▌~/shop   3 new, 1 waiting   today 13:00
-   waiting 2h   codex · fix-tax   移行には管理者のパスワードが必要です…
-   no result    claude            Refund gift cards
+   waiting 2h     codex · fix-tax  移行には管理者のパスワードが必要で…
+   no result 16h  claude           Refund gift cards
  ~/api    1 new, 1 waiting   today 11:00
-   waiting 4h   claude            Stuck.
+   waiting 4h     claude           Stuck.
  ~/docs   1 new              today 14:00
- j/k move   w next open   Enter open   Esc back   ? help   q
+   done 1h        claude           Elsewhere.
+ j/k move   w next open   Enter go there   Esc back   ? help   q
 """
-        self.assertEqual(self.open(72, 8, progress.Mode.OVERVIEW), expected)
+        self.assertEqual(self.open(72, 9, progress.Mode.OVERVIEW), expected)
 
     def test_a_block_is_red_a_finished_intent_is_muted_and_a_tag_stands_out(self):
         self.open(67, 17)
@@ -2786,11 +3210,11 @@ class ScreenTests(Reading):
         self.open()
         self.reader.visit.drawn_id = 0
         with mock.patch("progress.Database.run", side_effect=AssertionError):
-            self.assertEqual(progress.screen(self.reader, self.size), self.lines)
+            self.assertEqual(progress.screen(self.reader), self.lines)
         self.assertEqual(self.close(), 3)
 
     def test_w_goes_round_the_open_entries(self):
-        self.numbered(1, 300)
+        self.numbered(1, 300, kind="intent")
         self.open()
         for text in ("waiting 2h", "Refund gift cards", "waiting 2h"):
             self.press("w")
@@ -2810,7 +3234,7 @@ class ScreenTests(Reading):
 
     def test_the_overviews_selection_stays_on_its_project_as_the_order_changes(self):
         self.open(mode=progress.Mode.OVERVIEW)
-        self.press("G")
+        self.press("G", "k")
         self.add("Stuck too.", kind="blocked", project=self.home / "docs", ms=NOON + 3 * HOUR)
         self.assertRegex(self.look(), "Projects.*\n▌~/docs")
 
@@ -2818,9 +3242,9 @@ class ScreenTests(Reading):
 class ReaderTests(Reading):
     def test_days_follow_midnight(self):
         self.numbered(1, 1)
-        self.assertIn(" Today\n▌12:00  done", self.open())
+        self.assertIn(" Today\n▌12:00 •done", self.open())
         self.later(24 * HOUR)
-        self.assertIn(" Yesterday\n▌12:00  done", self.look())
+        self.assertIn(" Yesterday\n▌12:00 •done", self.look())
 
     def test_the_divider_stays_put_while_open_and_never_moves_back(self):
         self.numbered(1, 1)
@@ -2830,7 +3254,7 @@ class ReaderTests(Reading):
         self.open(height=14)
         self.numbered(3, 3)
         self.visit()  # Another reader closes meanwhile.
-        self.assertRegex(self.look(), r"(?s)2 new.*Entry 3.*Entry 2.*last visit.*Entry 1")
+        self.assertRegex(self.look(), r"(?s)Entry 3.*Entry 2.*last visit.*Entry 1")
         self.journal.entries.end_visit(str(self.project), 1)
         self.assertEqual(self.ok("count"), "0\n")
 
@@ -2855,8 +3279,8 @@ class ReaderTests(Reading):
         self.assertEqual(after[1:], before[1:])
         self.assertIn("↑ 20 above", after[0])
         self.assertEqual(self.close(), 20)
-        self.assertIn("↑ 17 above", self.press("b", "b"))
-        self.assertEqual(self.close(), 17)
+        self.assertIn("↑ 13 above", self.press("b", "b"))
+        self.assertEqual(self.close(), 13)
         self.assertNotIn("above", self.press("g"))
         self.assertEqual(self.close(), 0)
 
@@ -2877,9 +3301,54 @@ class ReaderTests(Reading):
         self.later(HOUR)
         self.assertIn("no result", self.look())
 
+    def test_a_death_changes_a_tag_while_the_reader_is_open(self):
+        process = self.process()
+        Chat(self).runs_in(process.pid).start("Fix it").hook("PermissionRequest", tool_name="Bash")
+        self.later(5 * MINUTE)
+        self.assertIn("waiting 5m · Bash · claude", self.open(80, 24))
+        process.kill()
+        process.wait()
+        self.assertTrue(self.reader.poll(progress.now_ms()))
+        self.assertIn("no result 5m · claude", self.look())
+
+    def test_w_stops_at_new_reports_and_takes_a_dialog_to_the_overview(self):
+        chat = Chat(self).prompt().report("done", "Watched.").prompt()
+        self.add("Missed.")
+        self.add("Piped", "Piped too", kind="intent")
+        chat.hook("PermissionRequest", tool_name="Bash")
+        self.open(80, 24)
+        self.assertRegex(self.press("w"), r"(?s)▌\S+ •done +Missed.* \S+  done +Watched")
+        self.assertRegex(self.press("w"), r"(?s)Projects.*▌  waiting +claude +Bash")
+
+    def test_three_waits_at_most_stand_under_the_header(self):
+        self.add("A", "B", "C", "D", kind="blocked")
+        for height, shown in ((24, "DCB"), (15, "DC"), (9, "")):
+            lines = re.findall(r"(?m)^   waiting +claude +(\w)$", self.open(80, height))
+            self.assertEqual("".join(lines), shown)
+
+    def test_a_wait_that_arrives_scrolls_nothing(self):
+        self.numbered(1, 90)
+        self.open(80, 24)
+        self.press(" ", *"j" * 19)
+        top = re.search(r"Entry \d+", self.look())[0]
+        Chat(self).hook("PermissionRequest", tool_name="Bash")
+        self.assertEqual(re.search(r"(?s)Bash.*?(Entry \d+)", self.look())[1], top)
+
+    def test_the_overview_has_three_new_results_of_a_project_and_says_what_lies_below(self):
+        self.numbered(1, 5)
+        Chat(self, folder=self.folder("home/api")).hook("PermissionRequest", tool_name="Bash")
+        shown = self.open(80, 24, progress.Mode.OVERVIEW)
+        self.assertEqual(
+            re.findall(r"~/\w+|Bash|Entry \d", shown),
+            ["~/api", "Bash", "~/shop", "Entry 5", "Entry 4", "Entry 3"],
+        )
+        self.assertIn("↓ 2 more", self.open(80, 6, progress.Mode.OVERVIEW))
+        self.press("G", "Enter")
+        self.assertIn("Entry 3", self.selected())
+
     def test_w_keeps_to_the_filter(self):
         self.add("Red paint.", kind="blocked")
-        self.add("Red door.")
+        self.add("Red door", kind="intent")
         self.add("Blue paint.", "Red wall.", kind="blocked")
         self.open(height=20)
         self.press("/", *"red", "Enter")
@@ -2959,7 +3428,7 @@ class ReaderTests(Reading):
     def test_it_moves_as_less_does_and_loads_only_what_is_near(self):
         self.numbered(1, 5000)
         self.open(height=10)
-        moves = {"G": 1, "k": 2, "Home": 5000, " ": 4996, "^D": 4994, "Down": 4993, "End": 1}
+        moves = {"G": 1, "k": 2, "Home": 5000, " ": 4993, "^D": 4989, "Down": 4988, "End": 1}
         for key, number in [*moves.items(), *(("k", number) for number in range(2, 150))]:
             self.press(key)
             self.assertIn(f"Entry {number}.", self.selected(), key)
@@ -3024,38 +3493,56 @@ class ReaderTests(Reading):
         self.assertIn("no conversation", self.press("Enter"))
         self.assertIn("no id that can be resumed", self.press("j", "Enter"))
 
+    def test_the_resume_command_has_the_variable_that_moved_the_settings(self):
+        Chat(self, session="s", CLAUDE_CONFIG_DIR="/my settings").start("Fix it").end()
+        self.open(200, 20)
+        self.assertIn("&& CLAUDE_CONFIG_DIR='/my settings' claude --resume s", self.press("Enter"))
+
+    @needs("ps")
+    @needs_linux
+    def test_enter_never_offers_to_resume_what_is_open_on_a_terminal(self):
+        (self.root / "bin/ps").symlink_to(TOOLS["ps"])
+        for end in os.openpty():
+            self.addCleanup(os.close, end)
+        terminal = os.ttyname(end)
+        process = self.process(terminal)
+        chat = Chat(self).runs_in(process.pid).start("Fix it")
+        self.open(200, 20)
+        where = f" Still open on {terminal.removeprefix('/dev/')}, in ~/shop\n"
+        self.assertIn(where, self.press("Enter"))
+        self.ok("off")
+        self.assertIn(where, self.press("Enter"))
+        self.ok("on")
+        chat.end()  # As at /clear, where the process goes on.
+        self.assertIn("\n To resume it", self.press("Enter"))
+        daemon = self.process()
+        chat.runs_in(daemon.pid).prompt()
+        self.assertIn("\n It may still be running. To resume it", self.press("Enter"))
+        daemon.kill()
+        daemon.wait()
+        self.assertIn("\n To resume it", self.press("Enter"))
+
     @needs("tmux")
-    def test_enter_goes_to_the_pane_only_while_the_conversation_runs_in_this_tmux(self):
-        (self.root / "bin/tmux").symlink_to(TOOLS["tmux"])
+    @needs("ps")
+    def test_enter_shows_the_pane_that_the_agent_runs_in(self):
+        for name in ("tmux", "ps"):
+            (self.root / "bin" / name).symlink_to(TOOLS[name])
 
         def tmux(*words):
-            return self.ok(
-                "-f", os.devnull, "-S", self.root / "s", *words, program=["tmux"]
-            ).strip()
+            return self.ok("-f", os.devnull, "-S", self.root / "s", *words, program=["tmux"])
 
-        server = tmux("new", "-d", "-P", "-F", "#{socket_path},#{pid},0", "read x")
+        server = tmux("new", "-d", "-P", "-F", "#{socket_path},#{pid},0", "read x").strip()
         self.addCleanup(tmux, "kill-server")
-        pane = tmux("new-window", "-d", "-P", "-F", "#{pane_id}", "read x")
-        os.environ.update(TMUX=server, TMUX_PANE="%0")
-        for number, (agent, its_server, its_pane, event, goes) in enumerate(
-            (
-                ("claude", server, pane, "Stop", True),
-                ("claude", server, pane, "SessionEnd", False),
-                ("claude", server, "%0", "Stop", False),  # The reader's own.
-                ("claude", server, "%99", "Stop", False),
-                ("claude", server, f"{pane} ; kill-server", "Stop", False),
-                ("claude", "/other,1,0", pane, "Stop", False),
-                ("codex", server, pane, "Stop", False),
-            )
-        ):
-            with self.subTest(agent, server=its_server, pane=its_pane, event=event):
-                tmux("select-window", "-t", "%0")
-                Chat(self, agent, str(number), TMUX=its_server, TMUX_PANE=its_pane).start("x").hook(
-                    event
-                )
-                self.open()
-                self.assertEqual("To resume it" in self.press("Enter"), not goes)
-                self.assertEqual(tmux("display", "-p", "-t", "0:", "#{pane_id}") == pane, goes)
+        pane, pid = tmux("new-window", "-d", "-P", "-F", "#{pane_id} #{pane_pid}", "read x").split()
+        Chat(self, "codex").runs_in(pid).start("Fix it")
+        self.open(mode=progress.Mode.OVERVIEW)
+        os.environ.update(
+            TMUX=server, TMUX_PANE=pane
+        )  # The agent is suspended in the reader's own.
+        self.assertIn("Still open on", self.press("j", "Enter"))
+        os.environ.update(TMUX_PANE="%0")
+        self.assertNotIn("Still open on", self.press("Enter"))
+        self.assertEqual(tmux("display", "-p", "-t", "0:", "#{pane_id}").strip(), pane)
 
     def test_it_mentions_the_faults_of_an_agent_that_is_on(self):
         self.ok("setup", "codex")
@@ -3267,6 +3754,11 @@ class CommandTests(Scratch):
         }.items():
             with self.subTest(command):
                 self.assertEqual(self.ok(*command.split()), expected)
+
+    def test_the_bell_gives_up_on_a_lock_and_prints_nothing(self):
+        self.add("One.")
+        with self.locked():
+            self.assertEqual(self.ok("bell"), "")
 
     def test_delete_takes_all_or_none(self):
         self.add("One.", "Two.", "Three.")
