@@ -1,6 +1,7 @@
 """Claude Code, and the Anthropic Messages API that it speaks."""
 
 import json
+import re
 import time
 import uuid
 
@@ -42,6 +43,9 @@ def answer(path, body, next_step):
             tool["name"] for tool in body["tools"] if tool["name"].endswith("progress__progress")
         )
         step["call"] = {"name": next(offered, PROGRESS), "arguments": step["progress"]}
+    plan = re.search(r"/[^ `\"]+/plans/[\w-]+\.md", json.dumps(body))
+    if plan:
+        step = json.loads(json.dumps(step).replace("$PLAN", plan[0]))
     message = {
         "id": f"msg_{uuid.uuid4().hex}",
         "type": "message",

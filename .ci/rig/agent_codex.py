@@ -32,6 +32,8 @@ def answer(path, body, next_step):
 
 def is_conversation(body):
     # Titles come from a thread of their own, and a compaction is another kind of request.
+    if "risk_level" in json.dumps(body):  # Its automatic reviewer.
+        return True
     turn = json.loads(body.get("client_metadata", {}).get("x-codex-turn-metadata", "{}"))
     return turn.get("request_kind") == "turn" and turn.get("thread_source") in ("user", "subagent")
 

@@ -23,6 +23,7 @@ class Machine:
         self.worktree = self.root / "tree"
         self.program = self.home / "my bin" / "it's progress"
         self.journal = self.home / ".config/progress/progress.sqlite3"
+        self.launcher = self.home / ".local/share/progress/run"
         self.program.parent.mkdir(parents=True)
         shutil.copy(HERE.parent.parent / "progress.py", self.program)
         self.environment = {"HOME": str(self.home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
@@ -49,8 +50,7 @@ class Machine:
         return output_of(command)
 
     def progress(self, *arguments):
-        command = [sys.executable, self.program, *arguments]
-        return output_of(command, env=self.environment, cwd=self.project)
+        return output_of([self.launcher, *arguments], env=self.environment, cwd=self.project)
 
     def turn(self, agent, script, *options):
         """Run a headless turn. Return what the agent printed, and each request to the model."""

@@ -1,205 +1,342 @@
 #!/usr/bin/env python3
-"""Try the real agents on their own screens, in a private tmux. It takes a few minutes.
+"""Try the real agents on their own screens, with tmux and the reader inside the rig.
 
-screens.py [AGENT...]
+screens.py [AGENT...] [CASE...]
 """
 
-import re
-import shlex
-import subprocess
+import contextlib
+import json
 import sys
-import tempfile
 import time
 from functools import partial
 
 sys.dont_write_bytecode = True
-from machine import AGENTS, Machine, expect, run_checks  # noqa: E402
+from drive import close_off  # noqa: E402
+from machine import AGENTS, expect, run_checks  # noqa: E402
+from stage import Stage  # noqa: E402
+
+
+def call(tool, **arguments):
+    return {"call": {"name": tool, "arguments": arguments}}
+
+
+def report(kind, text, **more):
+    return {"progress": {"type": kind, "text": text, **more}}
+
+
+def until(gate):
+    return f"until [ -e {gate} ]; do sleep 0.2; done"
+
+
+def subagent(**more):
+    return call(
+        "Agent", description="Help", prompt="HELPER", subagent_type="general-purpose", **more
+    )
+
 
 COLOURS = [{"label": "Red", "description": "Warm"}, {"label": "Blue", "description": "Cold"}]
 QUESTION = {"question": "Which colour?", "header": "Colour", "options": COLOURS}
 FORM = {"properties": {"colour": {"type": "string", "enum": ["Red", "Blue"]}}}
-ESCALATE = {"cmd": "touch a", "sandbox_permissions": "require_escalated", "justification": "May I?"}
-DIALOGS = {  # The call that brings one up, its arguments, and words on the screen. Enter answers.
-    "claude": ("AskUserQuestion", {"questions": [{**QUESTION, "multiSelect": False}]}, "Warm"),
-    "codex": ("exec_command", ESCALATE, "Would you like to run"),
-    "gemini": ("ask_user", {"questions": [{**QUESTION, "type": "choice"}]}, "Enter to select"),
-    "opencode": ("question", {"questions": [QUESTION]}, "Warm"),
-    "copilot": ("ask_user", {"message": "Which colour?", "requestedSchema": FORM}, "Blue"),
-    "qwen": ("ask_user_question", {"questions": [QUESTION]}, "Warm"),
-    "kilo": ("question", {"questions": [QUESTION]}, "Warm"),
-    "pi": ("write", {"path": "a.txt", "content": "x"}, "Allow write?"),
+ESCALATE = {"sandbox_permissions": "require_escalated", "justification": "May I?"}
+DIALOGS = {  # The call that brings one up, words on the screen, and what Progress calls it.
+    "claude": (
+        call("AskUserQuestion", questions=[{**QUESTION, "multiSelect": False}]),
+        "Warm",
+        "AskUserQuestion",
+    ),
+    "codex": (call("exec_command", cmd="touch a", **ESCALATE), "Would you like to run", "Bash"),
+    "gemini": (call("ask_user", questions=[{**QUESTION, "type": "choice"}]), "Warm", "ask_user"),
+    "opencode": (call("question", questions=[QUESTION]), "Warm", "question"),
+    "copilot": (call("ask_user", message="Which?", requestedSchema=FORM), "Blue", "question"),
+    "qwen": (call("ask_user_question", questions=[QUESTION]), "Warm", "ask_user_question"),
+    "kilo": (call("question", questions=[QUESTION]), "Warm", "question"),
+    "pi": (call("write", path="a.txt", content="x"), "Allow write", "dialog"),
+}
+MANUAL = ["claude", "--permission-mode", "manual", "Do the task."]
+PERMISSIONS = {  # The command under which the shell needs one, and words on the screen.
+    "claude": (MANUAL, "Do you want to proceed"),
+    "gemini": (["gemini", "--prompt-interactive", "Do the task."], "Allow execution"),
+    "copilot": (["copilot", "--interactive", "Do the task."], "Do you want to (run|allow)"),
 }
 # Pi's own tools never ask.
 PI_GATE = """export default (pi) => pi.on("tool_call", async ({ toolName }, ctx) => {
   if (toolName === "write") await ctx.ui.confirm("Allow write?", "a.txt");
 });"""
 COMPACT = {"gemini": "/compress", "qwen": "/compress"}
+INTENT = {"say": "intent: Pick a colour (Paint)"}
+WAITING, WORKING, DROPPED = ({"Pick a colour": tag} for tag in ("waiting", "working", "no result"))
+CASES = []
 
 
-class Tmux:
-    def __init__(self, machine):
-        self.machine = machine
-        self.run("new-session", "-d", "-x", "150", "-y", "45", "sleep 3600")
-
-    def run(self, *words):
-        command = ["tmux", "-u", "-f", "/dev/null", "-S", self.machine.root / "tmux", *words]
-        environment = {**self.machine.environment, "PATH": "/usr/bin:/bin:/usr/sbin"}
-        return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
-
-    def open(self, command):
-        return self.run("new-window", "-d", "-P", "-F", "#{pane_id}", shlex.join(command)).strip()
-
-    def open_reader(self, *arguments):
-        program = [sys.executable, str(self.machine.program), "-C", str(self.machine.project)]
-        return self.open([*program, *arguments])
-
-    def type(self, pane, line):
-        self.run("send-keys", "-t", pane, "-l", line)
-        time.sleep(1)  # Sooner, an agent takes Enter for part of a paste.
-        self.run("send-keys", "-t", pane, "Enter")
-
-    def screen(self, pane):
-        return self.run("capture-pane", "-p", "-J", "-t", pane)
-
-    def shows(self, pane, pattern):
-        return re.search(pattern, self.screen(pane))
-
-    def wait(self, pane, what, check):
-        deadline = time.monotonic() + 45
-        while not check():
-            if time.monotonic() > deadline:
-                state = self.machine.progress("list", "--all", "-n", "6")
-                raise AssertionError(f"no {what}:\n{self.screen(pane).strip()}\n{state}")
-            if "Do you trust the files" in self.screen(pane):
-                self.run("send-keys", "-t", pane, "Enter")
-            time.sleep(0.3)
-
-    def wait_for(self, pane, words):
-        self.wait(pane, repr(words), lambda: words in self.screen(pane))
-
-    def wait_for_tags(self, pane, agent, tags):
-        self.wait(pane, f"tags {tags}", lambda: self.machine.tags(agent) == tags)
+def case(*agents):
+    return lambda function: CASES.append((function, agents)) or function
 
 
-def converses(machine, tmux, agent):
-    name, arguments, words = DIALOGS[agent]
+# === Every agent =================================================================================
+
+
+@case(*AGENTS)
+def converses(stage, agent):
+    asking, words, _ = DIALOGS[agent]
     script = [
-        {"say": "intent: Pick a colour (Paint)", "call": {"name": name, "arguments": arguments}},
-        {"wait": 4, "progress": {"type": "blocked", "text": "No paint.", "step": "Paint"}},
+        {**INTENT, **asking},
+        {"until": str(stage.gate("go")), **report("blocked", "No paint.", step="Paint")},
         {"say": "Over to you."},
         {"say": "intent: Buy paint (Paint)", "shell": "true"},
         {"say": "Given up."},
         {"say": "intent: Paint the wall (Paint)", "shell": "true"},
-        {"progress": {"type": "done", "text": "Painted.", "step": "Paint"}},
+        report("done", "Painted.", step="Paint"),
         {"say": "All painted."},
     ]
-    log = machine.root / f"{agent}.jsonl"
-    options = ["--interactive", "--timeout", "300", "--log", log]
-    pane = tmux.open(machine.drive(agent, *options, script=script))
-    try:
-        tmux.wait_for(pane, words)
-        tmux.wait_for_tags(pane, agent, {"Pick a colour": "waiting"})
-        tmux.run("send-keys", "-t", pane, "Enter")
-        tmux.wait_for_tags(pane, agent, {"Pick a colour": "working"})
-        tmux.wait_for(pane, "Over to you.")
-        tmux.wait_for_tags(pane, agent, {"No paint.": "waiting"})
-        command = go_back(tmux, pane, agent)
-        tmux.type(pane, "Buy some.")
-        tmux.wait_for_tags(pane, agent, {"Buy paint": "no result"})
-        tmux.type(pane, COMPACT.get(agent, "/compact"))
-        time.sleep(6)
-        tmux.type(pane, "Now paint.")
-        tmux.wait_for(pane, "All painted.")
-        tmux.wait_for_tags(pane, agent, {})
-    finally:
-        tmux.run("kill-pane", "-t", pane)
-    texts = machine.sql("SELECT text FROM entries WHERE agent = ? ORDER BY id", agent)
-    wanted = ["Pick a colour", "No paint.", "Buy paint", "Paint the wall", "Painted."]
-    expect("entries", [text for (text,) in texts], wanted)
-    request = next(line for line in log.read_text().splitlines() if "Now paint." in line)
+    pane, machine = stage.start(agent, script), stage.machine
+    pane.wait_for(words)
+    stage.wait_for_tags(pane, agent, WAITING)
+    pane.answer(words)
+    stage.wait_for_tags(pane, agent, WORKING)
+    stage.gate("go").touch()
+    pane.wait_for("Over to you.")
+    stage.wait_for_tags(pane, agent, {"No paint.": "waiting"})
+    goes_to_the_pane(stage, pane)
+    pane.type("Buy some.")
+    stage.wait_for_tags(pane, agent, {"Buy paint": "no result"})
+    expect("the bell, after the person was there", machine.progress("bell"), "1 new\n")
+    pane.type(COMPACT.get(agent, "/compact"))
+    time.sleep(6)
+    pane.type("Now paint.")
+    pane.wait_for("All painted.")
+    stage.wait_for_tags(pane, agent, {})
+    pane.close()
+    texts = [text for (text,) in machine.sql("SELECT text FROM entries ORDER BY id")]
+    expect(
+        "entries", texts, ["Pick a colour", "No paint.", "Buy paint", "Paint the wall", "Painted."]
+    )
+    request = next(line for line in stage.log.read_text().splitlines() if "Now paint." in line)
     expect("the instruction after compaction", "even if told to be brief" in request, True)
-    resume(machine, tmux, agent, command)
+    resumes(stage, agent, "All painted.")
 
 
-def go_back(tmux, pane, agent):
-    """Press Enter on the newest entry, in this tmux and as if outside. Return the command shown."""
-    reader = tmux.open_reader()
-    tmux.wait_for(reader, "No paint.")
-    tmux.run("select-window", "-t", reader, ";", "send-keys", "-t", reader, "Enter")
-    if agent == "codex":
-        tmux.wait_for(reader, "To resume it")
-    else:
-        shown = partial(tmux.run, "display-message", "-p", "#{pane_id}")
-        tmux.wait(reader, "jump to the pane", lambda: shown().strip() == pane)
-    tmux.run("kill-pane", "-t", reader)
-    program = [sys.executable, str(tmux.machine.program), "-C", str(tmux.machine.project)]
-    reader = tmux.open(["env", "-u", "TMUX", *program])
-    tmux.wait_for(reader, "No paint.")
-    tmux.run("send-keys", "-t", reader, "Enter")
-    tmux.wait_for(reader, "To resume it")
-    command = tmux.screen(reader).partition("To resume it, run:")[2].strip()
-    tmux.run("kill-pane", "-t", reader)
-    return command
+def goes_to_the_pane(stage, pane):
+    """Press Enter on the newest entry, in this tmux and as if outside."""
+    inside, outside = stage.reader(), stage.reader(before=["env", "-u", "TMUX"])
+    for reader in (outside, inside):
+        reader.wait_for("help")
+        stage.tmux("select-window", "-t", reader.id)
+        reader.press("Enter")
+    outside.wait_for(f"Still open on {pane.terminal.removeprefix('/dev/')}, in ")
+    shown = partial(stage.tmux, "display-message", "-p", "#{pane_id}")
+    inside.wait("jump to the pane", lambda: shown().strip() == pane.id)
+    inside.close()
+    outside.close()
 
 
-def resume(machine, tmux, agent, command):
-    """Run the command that the reader showed, with the options that name the scripted model."""
-    pane = tmux.open(machine.drive(agent, "--", "sh", "-c", 'eval "$0 $RIG_OPTIONS"', command))
-    try:
-        tmux.wait_for(pane, "All painted.")
-    finally:
-        tmux.run("kill-pane", "-t", pane)
+def resumes(stage, agent, words):
+    """Run the command that the reader shows, with the options that name the scripted model."""
+    reader = stage.reader()
+    reader.wait("command", lambda: "\n To resume it" in reader.screen() or reader.press("Enter"))
+    command = reader.screen().partition("To resume it, run:")[2].strip()
+    stage.start(agent, [], "sh", "-c", 'eval "$0 $RIG_OPTIONS"', command).wait_for(words)
 
 
-def reports_in_plan_mode(machine, tmux):
-    script = [{"progress": {"type": "done", "text": "Planned."}}, {"say": "That is the plan."}]
-    command = ["--", "claude", "--permission-mode", "plan", "Plan it."]
-    pane = tmux.open(machine.drive("claude", *command, script=script))
-    try:
-        tmux.wait_for(pane, "That is the plan.")
-    finally:
-        tmux.run("kill-pane", "-t", pane)
-    expect("the report", "Planned." in machine.progress("list"), True)
+def is_dropped_until_read(stage, agent):
+    stage.wait_for_tags(stage.overview, agent, DROPPED)
+    stage.reader().answer("no result", "q")
+    stage.wait_for_tags(stage.overview, agent, {})
 
 
-def shows_four_at_once(machine, tmux):
-    def start(agent, *script, options=("--interactive",)):
-        return tmux.open(machine.drive(agent, *options, script=script, cwd=machine.project))
+@case(*AGENTS)
+def is_killed_at_a_dialog(stage, agent):
+    pane = stage.start(agent, [{**INTENT, **DIALOGS[agent][0]}])
+    stage.wait_for_tags(pane, agent, WAITING)
+    pane.kill()
+    is_dropped_until_read(stage, agent)
 
-    manual = ("--", "claude", "--permission-mode", "manual", "Do the task.")
-    panes = [start("claude", {"progress": {"type": "blocked", "text": "Stuck."}}, {"say": "Oh."})]
-    tmux.wait_for(panes[0], "Oh.")
-    panes.append(start("claude", {"say": "intent: Touch it", "shell": "touch a"}, options=manual))
-    panes.append(start("gemini", {"say": "intent: Drop it", "shell": "true"}, {"say": "No."}))
-    panes.append(start("codex", {"say": "intent: Work on", "shell": "true"}, {"wait": 90}))
-    panes.append(tmux.open_reader("--all"))
-    try:
-        for line in ("waiting +claude +Stuck", "waiting +claude +Touch", "no result +gemini"):
-            tmux.wait(panes[-1], line, partial(tmux.shows, panes[-1], line))
-        tmux.wait(panes[-1], "working", partial(tmux.shows, panes[-1], "working +codex"))
-        expect("the bell", machine.progress("bell", "--all").partition(", ")[2], "2 waiting\n")
-    finally:
-        for pane in panes:
-            tmux.run("kill-pane", "-t", pane)
+
+@case(*AGENTS)
+def loses_its_terminal_in_a_turn(stage, agent):
+    pane = stage.start(agent, [{**INTENT, "shell": "true"}, {"until": str(stage.gate("never"))}])
+    stage.wait_for_tags(pane, agent, WORKING)
+    pane.close()
+    is_dropped_until_read(stage, agent)
+
+
+@case(*AGENTS)
+def asks_before_any_entry_and_after_a_done(stage, agent):
+    asking, words, about = DIALOGS[agent]
+    go = {"until": str(stage.gate("go"))}
+    pane = stage.start(agent, [asking, {**go, **report("done", "Picked.")}, asking])
+    stage.wait_for_tags(pane, agent, {about: "waiting"})
+    expect("the bell", stage.machine.progress("bell"), "1 waiting\n")
+    pane.answer(words)
+    stage.wait_for_tags(pane, agent, {})
+    stage.gate("go").touch()
+    stage.wait_for_tags(pane, agent, {about: "waiting"})
+    expect("the bell", stage.machine.progress("bell"), "1 new, 1 waiting\n")
+
+
+# === What no hook tells ==========================================================================
+
+
+@case("claude", "gemini", "copilot")
+def is_refused_with_esc(stage, agent):
+    command, words = PERMISSIONS[agent]
+    pane = stage.start(agent, [{**INTENT, "shell": "touch a"}], *command)
+    stage.wait_for_tags(pane, agent, WAITING)
+    pane.answer(words, "Escape")
+    stage.wait_for_tags(pane, agent, DROPPED)
+
+
+@case("claude", "copilot")
+def runs_a_long_command_that_was_approved(stage, agent):
+    command, words = PERMISSIONS[agent]
+    pane = stage.start(agent, [{**INTENT, "shell": "touch a; tail -f a"}], *command)
+    stage.wait_for_tags(pane, agent, WAITING)
+    pane.answer(words)
+    stage.keeps_tags(pane, agent, WORKING)
+    expect("it is still running", "The script has ended" in pane.screen(), False)
+
+
+@case("codex")
+def meets_its_usage_limit(stage, agent):
+    limit = {"status": 429, "error": {"type": "usage_limit_reached", "message": "No more."}}
+    script = [{**INTENT, "shell": "true"}, {"until": str(stage.gate("go")), **limit}]
+    pane = stage.start(agent, script)
+    stage.wait_for_tags(pane, agent, WORKING)
+    stage.gate("go").touch()
+    stage.wait_for_tags(pane, agent, DROPPED)
+
+
+@case("codex")
+def asks_its_automatic_reviewer(stage, agent):
+    verdict = {"risk_level": "low", "user_authorization": "high", "outcome": "allow"}
+    review = {"until": str(stage.gate("go")), "say": json.dumps({**verdict, "rationale": "Fine."})}
+    script = {"": [{**INTENT, **DIALOGS[agent][0]}, {"say": "Allowed."}], "risk_level": [review]}
+    command = 'eval "codex $RIG_OPTIONS -c approvals_reviewer=auto_review Go"'
+    pane = stage.start(agent, script, "sh", "-c", command)
+    pane.wait("review", lambda: stage.log.exists() and "risk_level" in stage.log.read_text())
+    stage.keeps_tags(pane, agent, WORKING)
+    stage.gate("go").touch()
+    pane.wait_for("Allowed.")
+
+
+@case("codex")
+def pursues_a_goal(stage, agent):
+    script = [{**INTENT, "shell": "true"}, {"until": str(stage.gate("never"))}]
+    pane = stage.start(agent, script, "sh", "-c", 'eval "codex $RIG_OPTIONS"')
+    pane.wait_for("Ask Codex")
+    pane.type("/goal Paint the wall")
+    stage.wait_for_tags(pane, agent, WORKING)
+
+
+# === Claude's work in the background =============================================================
+
+
+@case("claude")
+def waits_for_a_background_command(stage, agent):
+    waiting = call("Bash", command=until(stage.gate("go")), run_in_background=True)
+    script = [report("blocked", "No paint."), {**INTENT, **waiting}, {"say": "Idle."}]
+    pane = stage.start(agent, [*script, {"say": "Woken."}])
+    pane.wait_for("Idle.")
+    stage.keeps_tags(pane, agent, {"No paint.": "waiting", **WORKING})
+    stage.gate("go").touch()
+    pane.wait_for("Woken.")
+    stage.keeps_tags(pane, agent, {"No paint.": "waiting", **DROPPED})
+
+
+@case("claude")
+def has_a_subagent_that_asks(stage, agent):
+    command, words = PERMISSIONS[agent]
+    go, never = ({"until": str(stage.gate(name))} for name in ("go", "never"))
+    script = {
+        "": [{**INTENT, **subagent()}, {**go, "shell": "ls"}, {"say": "Idle."}],
+        "HELPER": [{"shell": "touch a"}, never],
+    }
+    pane = stage.start(agent, script, *command)
+    stage.wait_for_tags(pane, agent, WAITING)
+    stage.gate("go").touch()
+    stage.keeps_tags(pane, agent, WAITING, seconds=8)  # Past the agent's stop and a second notice.
+    pane.answer(words)
+    pane.wait_for("Idle.")
+    stage.keeps_tags(pane, agent, WORKING)
+
+
+@case("claude")
+def hears_from_a_subagent(stage, agent):
+    message = call("SendMessage", to="main", summary="News", message="Some news.")
+    script = {
+        "": [report("blocked", "No paint."), subagent(name="aide"), {"say": "Idle."}],
+        "HELPER": [
+            {"until": str(stage.gate("go")), **message},
+            {"until": str(stage.gate("never"))},
+        ],
+    }
+    pane = stage.start(agent, script, *MANUAL)
+    pane.wait_for("Idle.")
+    stage.gate("go").touch()
+    pane.wait_for("The script has ended.")
+    stage.keeps_tags(pane, agent, {"No paint.": "waiting"})
+
+
+@case("claude")
+def wakes_on_a_schedule(stage, agent):
+    cron = call("CronCreate", cron="* * * * *", prompt="Check the paint.", recurring=True)
+    pane = stage.start(agent, [report("blocked", "No paint."), cron, {"say": "Idle."}], *MANUAL)
+    pane.wait_for("The script has ended.", seconds=150)
+    stage.keeps_tags(pane, agent, {"No paint.": "waiting"})
+
+
+# === Claude's modes and folders ==================================================================
+
+
+@case("claude")
+def reports_in_plan_mode_and_goes_on_with_a_cleared_context(stage, agent):
+    (stage.machine.home / ".claude/settings.json").write_text(
+        '{"showClearContextOnPlanAccept": true}'
+    )
+    script = [
+        report("done", "Planned."),
+        call("Write", file_path="$PLAN", content="Paint it."),
+        call("ExitPlanMode"),
+        {**INTENT, "shell": "ls"},
+        {"until": str(stage.gate("never"))},
+    ]
+    pane = stage.start(agent, script, "claude", "--permission-mode", "plan", "Plan it.")
+    stage.wait_for_tags(pane, agent, {"ExitPlanMode": "waiting"})
+    pane.answer("clear context")
+    stage.wait_for_tags(pane, agent, WORKING)
+    expect("the report", "Planned." in stage.machine.progress("list"), True)
+
+
+@case("claude")
+def is_resumed_under_its_variable(stage, agent):
+    machine = stage.machine
+    moved = f"CLAUDE_CONFIG_DIR={machine.root}/moved"
+    script = 'cp ~/.claude.json "$CLAUDE_CONFIG_DIR" && "$@" setup claude && claude Go'
+    (machine.root / "moved").mkdir()
+    command = ["env", moved, "sh", "-c", script, "sh", sys.executable, machine.program]
+    pane = stage.start(agent, [report("done", "Painted."), {"say": "All painted."}], *command)
+    pane.wait_for("All painted.")
+    pane.type("/exit")
+    pane.wait("watched report", lambda: machine.progress("count") == "0\n")
+    resumes(stage, agent, "All painted.")
+
+
+def perform(function, agent):
+    with contextlib.closing(Stage()) as stage:
+        (stage.machine.home / ".pi/agent/extensions/gate.js").write_text(PI_GATE)
+        function(stage, agent)
 
 
 def main():
-    agents = sys.argv[1:] or AGENTS
-    with tempfile.TemporaryDirectory() as root:
-        machine = Machine(root)
-        machine.setup()
-        (machine.home / ".pi/agent/extensions/gate.js").write_text(PI_GATE)
-        tmux = Tmux(machine)
-        checks = [(f"{name} converses", partial(converses, machine, tmux, name)) for name in agents]
-        if "claude" in agents:
-            checks.append(
-                ("claude reports in plan mode", partial(reports_in_plan_mode, machine, tmux))
-            )
-            checks.append(("four agents at once", partial(shows_four_at_once, machine, tmux)))
-        try:
-            run_checks(checks)
-        finally:
-            tmux.run("kill-server")
+    close_off()
+    agents = [word for word in sys.argv[1:] if word in AGENTS] or AGENTS
+    names = [word for word in sys.argv[1:] if word not in AGENTS]
+    checks = [
+        (f"{agent} {function.__name__.replace('_', ' ')}", partial(perform, function, agent))
+        for agent in agents
+        for function, its_agents in CASES
+        if agent in its_agents and (not names or function.__name__ in names)
+    ]
+    run_checks(checks)
 
 
 if __name__ == "__main__":
