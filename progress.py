@@ -2468,92 +2468,179 @@ const safely = (handler) => async (...values) => {
 };
 """
 OPENCODE_PLUGIN = """
-export const Progress = async ({ directory }) => {
-  const sessions = new Set(), parents = new Map(), dialogs = new Map();
-  const summaries = new Set(), calls = new Set(), unfinished = new Map();
-  const root = (session) => (parents.has(session) ? root(parents.get(session)) : session);
-  const isAsking = (session) => [...dialogs.values()].some((each) => each.sessionID === session);
-  const subagent = (session) => (parents.has(session) ? { agent_id: session } : {});
-  const note = (moment, session, more) =>
-    tell(moment, root(session), directory, { ...subagent(session), ...more });
+const TOOL = "progress_progress", COMMAND = [RUN, ...SERVE];
+const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
+const waitFor = async (isReady) => {
+  for (const end = Date.now() + 2000; Date.now() < end && !(await isReady()); ) await pause(10);
+};
 
-  const ask = ({ sessionID, permission }) =>
-    note("ASK", sessionID, { tool_name: permission ?? "question" });
-  const asked = (dialog) => {
-    dialogs.set(dialog.id, dialog);
-    // Where permissions are automatic there is no dialog, and the reply comes at once.
-    setTimeout(() => dialogs.has(dialog.id) && ask(dialog), 200);
+// What both versions keep for a folder. A subagent has a session of its own, with a parent.
+const follow = (directory) => {
+  const parents = new Map(), dialogs = new Map(), instructions = new Map();
+  const root = (session) => (parents.get(session) ? root(parents.get(session)) : session);
+  const note = (moment, session, more) =>
+    tell(moment, root(session), directory, { agent_id: parents.get(session) && session, ...more });
+  const ask = ({ session, about }) => note("ASK", session, { tool_name: about });
+  return {
+    parents, instructions, note,
+    said: (session, id, text) => parents.get(session) || hear(session, directory, id, text),
+    async prompted(session) {
+      if (!parents.get(session)) instructions.set(session, await note("PROMPT", session));
+    },
+    calls(session) {
+      if (![...dialogs.values()].some((each) => each.session === session)) note("TOOL", session);
+    },
+    asked(id, session, about = "question") {
+      dialogs.set(id, { session, about });
+      // Where permissions are automatic there is no dialog, and the reply comes at once.
+      setTimeout(() => dialogs.has(id) && ask(dialogs.get(id)), 200);
+    },
+    answered(id) {
+      const dialog = dialogs.get(id);
+      if (!dialogs.delete(id)) return;
+      note("TOOL", dialog.session);
+      for (const each of dialogs.values())
+        if (root(each.session) === root(dialog.session)) ask(each);
+    },
+    stopped(session) {
+      for (const [id, dialog] of dialogs) if (dialog.session === session) dialogs.delete(id);
+      note("STOP", session);
+    },
   };
-  const answered = ({ requestID, sessionID }) => {
-    dialogs.delete(requestID);
-    note("TOOL", sessionID);
-    for (const dialog of dialogs.values())
-      if (root(dialog.sessionID) === root(sessionID)) ask(dialog);
-  };
+};
+
+// opencode 1, and Kilo.
+const server = async ({ directory }) => {
+  const folder = follow(directory);
+  const summaries = new Set(), calls = new Set(), unfinished = new Map();
+  const asked = ({ id, sessionID, permission }) => folder.asked(id, sessionID, permission);
+  const answered = ({ requestID }) => folder.answered(requestID);
   const events = {
     "permission.asked": asked,
     "question.asked": asked,
     "permission.replied": answered,
     "question.replied": answered,
     "question.rejected": answered,
-    "session.created": ({ info }) => info.parentID && parents.set(info.id, info.parentID),
-    "session.idle": ({ sessionID }) => {
-      for (const [id, dialog] of dialogs) if (dialog.sessionID === sessionID) dialogs.delete(id);
-      note("STOP", sessionID);
-    },
+    "session.created": ({ info }) => folder.parents.set(info.id, info.parentID),
+    "session.idle": ({ sessionID }) => folder.stopped(sessionID),
     "message.updated": ({ info }) => info.summary === true && summaries.add(info.id),
     "message.part.updated": ({ part }) => {
-      if (part.tool === "progress_progress") calls.add(part.callID);
+      if (part.tool === TOOL) calls.add(part.callID);
       if (part.type === "text" && part.time && !part.time.end)
         unfinished.set(part.id, part.sessionID);
       else unfinished.delete(part.id);
     },
   };
-
   return {
     config: safely((config) => {
-      (config.mcp ??= {}).progress ??= { type: "local", command: [RUN, ...SERVE] };
+      (config.mcp ??= {}).progress ??= { type: "local", command: COMMAND };
       const rules = (config.permission ??= {});
       if (typeof rules === "object" && !Object.keys(rules).some((r) => r.startsWith("progress")))
-        rules.progress_progress = "allow";
+        rules[TOOL] = "allow";
     }),
     event: safely(({ event }) => void events[event.type]?.(event.properties)),
-    "chat.message": safely(async ({ sessionID }, { message, parts }) => {
-      if (parents.has(sessionID)) return;
-      if (parts.every((part) => part.synthetic)) return void note("TOOL", sessionID);
-      sessions.add(sessionID);
-      const text = await note("PROMPT", sessionID);
-      const id = `${parts.at(-1).id}z`, messageID = message.id; // Parts are sorted by id.
-      if (text) parts.push({ id, sessionID, messageID, type: "text", text, synthetic: true });
+    "chat.message": safely(async ({ sessionID }, { parts }) => {
+      if (parts.every((part) => part.synthetic)) folder.calls(sessionID);
+      else await folder.prompted(sessionID);
+    }),
+    // A part of the prompt itself would reach the request for a title too.
+    "experimental.chat.messages.transform": safely((_, { messages }) => {
+      for (const { info, parts } of messages) {
+        const text = info.role === "user" && folder.instructions.get(info.sessionID);
+        if (text) parts.push({ type: "text", text, synthetic: true });
+      }
     }),
     "experimental.text.complete": safely(({ sessionID, messageID, partID }, { text }) => {
-      if (!summaries.has(messageID) && !parents.has(sessionID))
-        hear(sessionID, directory, partID, text);
+      if (!summaries.has(messageID)) folder.said(sessionID, partID, text);
     }),
     "tool.execute.before": safely(async ({ tool, sessionID, callID }, { args }) => {
-      if (tool !== "progress_progress")
-        return void (isAsking(sessionID) || note("TOOL", sessionID));
+      if (tool !== TOOL) return folder.calls(sessionID);
       // A tool starts before the text in front of it is complete: hold the report for its intent.
-      const ready = () => calls.has(callID) && ![...unfinished.values()].includes(sessionID);
-      for (let waited = 0; waited < 2000 && !ready(); waited += 10)
-        await new Promise((resume) => setTimeout(resume, 10));
-      await note("REPORT", sessionID, { tool_input: args });
+      await waitFor(() => calls.has(callID) && ![...unfinished.values()].includes(sessionID));
+      await folder.note("REPORT", sessionID, { tool_input: args });
     }),
     dispose: safely(async () => {
-      for (const session of sessions) note("END", session);
+      for (const session of folder.instructions.keys()) folder.note("END", session);
       await queue;
     }),
   };
 };
+
+// opencode 2 runs this once for each folder, in one service. Version 1 calls it with no session.
+const setup = safely(async (ctx) => {
+  if (!ctx.session?.hook) return;
+  const folder = follow(ctx.location.directory), unloaded = new AbortController();
+  const meet = async (sessionID) => {
+    if (!folder.parents.has(sessionID))
+      folder.parents.set(sessionID, (await ctx.session.get({ sessionID })).parentID);
+  };
+  const stopped = ({ sessionID }) => folder.stopped(sessionID);
+  const events = {
+    "session.text.ended": ({ sessionID, assistantMessageID, ordinal, text }) =>
+      folder.said(sessionID, `${assistantMessageID}/${ordinal}`, text),
+    "permission.asked": ({ id, sessionID, action }) => folder.asked(id, sessionID, action),
+    "permission.replied": ({ requestID }) => folder.answered(requestID),
+    "form.created": ({ form }) => folder.asked(form.id, form.sessionID),
+    "form.replied": ({ id }) => folder.answered(id),
+    "form.cancelled": ({ id }) => folder.answered(id),
+    "session.execution.succeeded": stopped,
+    "session.execution.failed": stopped,
+    "session.execution.interrupted": stopped,
+  };
+  // Every folder's events come here, and some name no folder.
+  const handle = safely(async ({ type, data, location }) => {
+    const sessionID = data.sessionID ?? data.form?.sessionID;
+    if (events[type] && sessionID && location?.directory === ctx.location.directory)
+      await meet(sessionID);
+    if (!sessionID || folder.parents.has(sessionID)) events[type]?.(data);
+  });
+  safely(async () => {
+    for await (const event of ctx.event.subscribe({ signal: unloaded.signal })) await handle(event);
+  })();
+
+  await ctx.mcp.transform((servers) => {
+    if (!servers.get("progress"))
+      servers.set("progress", { type: "local", command: COMMAND, codemode: false });
+  });
+  await ctx.permission.hook("evaluate", safely(async (request) => {
+    if (request.action !== TOOL || request.effect !== "ask") return;
+    const { permissions } = (await ctx.agent.get({ agentID: request.agent })).data;
+    if (!permissions.some((rule) => rule.action.startsWith("progress"))) request.effect = "allow";
+  }));
+  await ctx.session.hook("prompt", safely(async ({ sessionID }) => {
+    await meet(sessionID);
+    await folder.prompted(sessionID);
+    // The first request does not wait for a server.
+    const hasTool = async () => (await ctx.tool.list()).some((tool) => tool.id === TOOL);
+    if (folder.instructions.get(sessionID)) await waitFor(hasTool);
+  }));
+  await ctx.session.hook("context", safely(({ sessionID, messages }) => {
+    const text = folder.instructions.get(sessionID);
+    for (const { role, content } of messages)
+      if (text && role === "user") content.push({ type: "text", text: `\\n\\n${text}` });
+  }));
+  await ctx.tool.hook("execute.before", safely(async ({ tool, sessionID, input }) => {
+    await meet(sessionID);
+    if (tool !== TOOL) return folder.calls(sessionID);
+    await pause(20); // The event of the text in front of it may be only just on its way.
+    await folder.note("REPORT", sessionID, { tool_input: input });
+  }));
+  return () => unloaded.abort();
+});
+
+// Version 2 takes only an object, and early releases of version 1 stop at anything but a function.
+const takesFunction = /=(opencode\\/1|kilo\\/7\\.0)\\./.test(process.execArgv.join(" "));
+export default takesFunction ? server : { id: "progress", server, setup };
 """
 PI_EXTENSION = """
-export default (pi) => {
+// A throw while it loads would stop Pi. Before 0.99 it has no MCP, and does without the tool.
+export default safely((pi) => {
   let instruction;
   const session = (ctx) => ctx.sessionManager.getSessionId();
   const note = (moment, ctx, more) => tell(moment, session(ctx), ctx.cwd, more);
   const on = (name, handler) => pi.on(name, safely(handler));
 
-  pi.registerMcpServer("progress", { command: RUN, args: SERVE, exposure: "direct" });
+  pi.registerMcpServer?.("progress", { command: RUN, args: SERVE, exposure: "direct" });
   on("input", async ({ source }, ctx) => {
     instruction = source === "extension" ? undefined : await note("PROMPT", ctx);
   });
@@ -2574,7 +2661,7 @@ export default (pi) => {
   on("session_shutdown", async ({ reason }, ctx) => {
     if (reason !== "reload") await note("END", ctx);
   });
-};
+});
 """
 OPENCODE = Agent(
     name="opencode",

@@ -2974,7 +2974,7 @@ class StatusTests(Settings):
 
 @needs("node")
 class PluginTests(Settings):
-    def play(self, agent, name, script):
+    def play(self, agent, name, script, *options):
         """Load a plugin in node, play an agent's side to it, and return what that printed."""
         self.ok("setup", agent)
         module = shutil.copy(self.home / name, self.root / "plugin.mjs")
@@ -2989,7 +2989,8 @@ class PluginTests(Settings):
               const list = () => execFileSync({json.dumps(str(self.home / RUN))}, ["list"]);
               while (!list().includes(tag)) await new Promise((resume) => setTimeout(resume, 50));
             }};"""
-        return self.ok("--input-type=module", "-e", prelude + script, program=[TOOLS["node"]])
+        node = [TOOLS["node"], *options, "--input-type=module"]
+        return self.ok("-e", prelude + script, program=node)
 
     def check(self, agent, output):
         self.assertEqual(output, progress.INSTRUCTION + "\n")
@@ -3002,14 +3003,19 @@ class PluginTests(Settings):
 
     def test_opencodes(self):
         script = """
-            const hooks = await plugin.Progress({ directory: cwd }), config = {}, sessionID = "s";
+            const hooks = await plugin.default.server({ directory: cwd });
+            const config = {}, sessionID = "s";
+            await plugin.default.setup({});
             const event = (type, properties) => hooks.event({ event: { type, properties } });
             const say = (id, text) =>
               hooks["experimental.text.complete"]({ sessionID, messageID: id, partID: id }, {text});
             await hooks.config(config);
             const parts = [{ id: "prt_1", type: "text" }];
             await hooks["chat.message"]({ sessionID }, { message: { id: "msg_1" }, parts });
-            if (config.permission.progress_progress === "allow") console.log(parts[1].text);
+            const messages = [{ info: { role: "user", sessionID }, parts: [...parts] }];
+            await hooks["experimental.chat.messages.transform"]({}, { messages });
+            if (config.permission.progress_progress === "allow" && parts.length === 1)
+              console.log(messages[0].parts[1].text);
             await event("session.created", { info: { id: "child", parentID: sessionID } });
             await event("message.updated", { info: { id: "summary", summary: true } });
             await say("summary", "intent: Only a summary");
@@ -3032,6 +3038,59 @@ class PluginTests(Settings):
         self.check(
             "opencode", self.play("opencode", ".config/opencode/plugins/progress.js", script)
         )
+
+    def test_opencode_2s(self):
+        script = """
+            const hooks = {}, servers = new Map(), sessionID = "s", location = { directory: cwd };
+            const hook = (name, handler) => (hooks[name] = handler);
+            let deliver, taken;
+            const event = (type, data, location) =>
+              new Promise((resolve) => ((taken = resolve), deliver({ type, data, location })));
+            const say = (id, text, session = sessionID, where = location) => event(
+              "session.text.ended", { sessionID: session, assistantMessageID: id, text }, where);
+            await plugin.default.setup({
+              location, permission: { hook }, mcp: { transform: (change) => change(servers) },
+              session: { hook, get: async () => ({}) },
+              tool: { hook, list: async () => [{ id: "progress_progress" }] },
+              agent: { get: async () => ({ data: { permissions: [{ action: "*" }] } }) },
+              event: { async *subscribe() {
+                for (;; taken()) yield await new Promise((resolve) => (deliver = resolve));
+              } },
+            });
+            await hooks.prompt({ sessionID });
+            const messages = [{ role: "user", content: [] }];
+            const requests = ["progress_progress", "edit"].map((action) => ({ action }));
+            for (const each of requests) await hooks.evaluate(Object.assign(each, {effect: "ask"}));
+            await hooks.context({ sessionID, messages });
+            if (requests.map((request) => request.effect).join() === "allow,ask")
+              console.log(messages[0].content[0].text.trim());
+            await say("x", "intent: Another folder's", "other", { directory: "/" });
+            await say("a", "intent: First");
+            await event("form.created", { form: { id: "f", sessionID } }, location);
+            await until("waiting");
+            await event("form.replied", { id: "f" }, location);
+            await until("working");
+            await hooks["execute.before"]({ tool: "progress_progress", sessionID, input: args });
+            report(servers.get("progress").command);
+            await say("b", "intent: Last");
+            await event("session.execution.succeeded", { sessionID });
+            await until("no result");"""
+        self.check(
+            "opencode", self.play("opencode", ".config/opencode/plugins/progress.js", script)
+        )
+
+    def test_an_early_opencode_gets_only_a_function(self):
+        script = "console.log(Object.values(plugin).map((each) => typeof each).join())"
+        name, flag = ".config/opencode/plugins/progress.js", "--title=opencode/1.1.65"
+        self.assertEqual(self.play("opencode", name, script, flag), "function\n")
+
+    def test_a_pi_that_lacks_something_starts_and_does_without(self):
+        script = """
+            const events = [];
+            await plugin.default({ on: (name) => events.push(name) });
+            await plugin.default({});
+            console.log(events.includes("message_end"));"""
+        self.assertEqual(self.play("pi", ".pi/agent/extensions/progress.js", script), "true\n")
 
     def test_pis(self):
         script = """

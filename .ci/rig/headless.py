@@ -2,6 +2,8 @@
 """Put every real agent through the same headless scenario, with all of them wired in one HOME.
 
 headless.py [AGENT...]
+
+Another version of an agent has a HOME of its own.
 """
 
 import json
@@ -11,7 +13,7 @@ import tempfile
 from functools import partial
 
 sys.dont_write_bytecode = True
-from machine import AGENTS, Machine, expect, run_checks  # noqa: E402
+from machine import AGENTS, VERSIONS, Machine, expect, run_checks  # noqa: E402
 
 INSTRUCTION = "even if told to be brief"
 TOOL = "Add to the journal that the user reads"
@@ -57,6 +59,9 @@ def files_a_task_in_order(machine, agent):
     expect("tags", machine.tags(agent), open_entries)
     expect("the tool is offered", TOOL in requests[-1], True)
     expect("the instruction is given", INSTRUCTION in requests[-1], True)
+    asides = [line for line in machine.log.read_text().splitlines() if line not in requests]
+    if agent in ("opencode", "kilo"):
+        expect("a request for a title has it", INSTRUCTION in "".join(asides), False)
     expect("faults", "!" in machine.progress("status"), False)
 
 
@@ -128,29 +133,38 @@ def is_left_as_it_was(machine, texts):
     expect("the launcher is there", (machine.home / ".local/share/progress").exists(), False)
 
 
+def files_intents_without_the_tool(machine, agent):
+    runs_an_errand(machine, agent)
+    expect("tags", machine.tags(agent), {"Run an errand": "no result"})
+
+
+def lived_in(root, version=None):
+    """Return a machine that is set up, and the text of each file that the person had before."""
+    machine, texts = Machine(root, version), {}
+    for name, content in THEIR_FILES.items():
+        texts[name] = content if isinstance(content, str) else json.dumps(content, indent=2)
+        (machine.home / name).parent.mkdir(exist_ok=True)
+        (machine.home / name).write_text(texts[name])
+    machine.setup()
+    return machine, texts
+
+
 def main():
+    scenario = (
+        files_a_task_in_order,
+        resumes,
+        leaves_no_trace_while_off,
+        works_with_a_damaged_journal,
+        works_without_the_file,  # Last, as Claude then leaves the server alone for a while.
+    )
     with tempfile.TemporaryDirectory() as root:
-        machine, texts = Machine(root), {}
-        for name, content in THEIR_FILES.items():
-            texts[name] = content if isinstance(content, str) else json.dumps(content, indent=2)
-            (machine.home / name).parent.mkdir(exist_ok=True)
-            (machine.home / name).write_text(texts[name])
-        machine.setup()
-        scenario = (
-            files_a_task_in_order,
-            resumes,
-            leaves_no_trace_while_off,
-            works_with_a_damaged_journal,
-            works_without_the_file,  # Last, as Claude then leaves the server alone for a while.
-        )
-        checks = [
-            (f"{agent} {step.__name__.replace('_', ' ')}", partial(step, machine, agent))
-            for agent in sys.argv[1:] or AGENTS
-            for step in scenario
-        ]
-        run_checks(
-            [*checks, ("each is left as it was", partial(is_left_as_it_was, machine, texts))]
-        )
+        (shared, texts), checks = lived_in(f"{root}/shared"), []
+        for name in sys.argv[1:] or [*AGENTS, *VERSIONS]:
+            machine = lived_in(f"{root}/{name}", name)[0] if name in VERSIONS else shared
+            for step in [files_intents_without_the_tool] if name == "oldpi" else scenario:
+                check = partial(step, machine, VERSIONS.get(name, name))
+                checks.append((f"{name} {step.__name__.replace('_', ' ')}", check))
+        run_checks([*checks, ("each is left as it was", partial(is_left_as_it_was, shared, texts))])
 
 
 if __name__ == "__main__":

@@ -13,16 +13,19 @@ from drive import AGENTS_DIR
 
 HERE = Path(__file__).resolve().parent
 AGENTS = ["claude", "codex", "gemini", "opencode", "copilot", "qwen", "kilo", "pi"]
+VERSIONS = {"opencode2": "opencode", "oldpi": "pi"}  # Other versions, and whose they are.
 
 
 class Machine:
-    def __init__(self, root):
+    def __init__(self, root, version=None):
+        self.versions = {VERSIONS[version]: version} if version in VERSIONS else {}
         self.root = Path(root).resolve()
         self.home = self.root / "home"
         self.project = self.root / "shop"
         self.worktree = self.root / "tree"
         self.program = self.home / "my bin" / "it's progress"
         self.journal = self.home / ".config/progress/progress.sqlite3"
+        self.log = self.root / "model.jsonl"
         self.launcher = self.home / ".local/share/progress/run"
         self.program.parent.mkdir(parents=True)
         shutil.copy(HERE.parent.parent / "progress.py", self.program)
@@ -41,6 +44,7 @@ class Machine:
         """Return the command that runs an agent, or what follows `--`, on the rig."""
         with tempfile.NamedTemporaryFile("w", dir=self.root, delete=False) as file:
             json.dump(script, file)
+        agent = self.versions.get(agent, agent)
         place = ["--home", self.home, "--cwd", cwd or self.worktree, "--script", file.name]
         return [str(word) for word in (sys.executable, HERE / "drive.py", agent, *place, *options)]
 
@@ -54,10 +58,9 @@ class Machine:
 
     def turn(self, agent, script, *options):
         """Run a headless turn. Return what the agent printed, and each request to the model."""
-        log = self.root / "model.jsonl"
-        log.write_text("")
-        printed = output_of(self.drive(agent, "--log", log, *options, script=script))
-        requests = log.read_text().splitlines()
+        self.log.write_text("")
+        printed = output_of(self.drive(agent, "--log", self.log, *options, script=script))
+        requests = self.log.read_text().splitlines()
         return printed, [line for line in requests if '"tools"' in line]  # Not one for a title.
 
     def sql(self, statement, *values):

@@ -12,8 +12,8 @@ from functools import partial
 
 sys.dont_write_bytecode = True
 from drive import close_off  # noqa: E402
-from machine import AGENTS, expect, run_checks  # noqa: E402
-from stage import Stage  # noqa: E402
+from machine import AGENTS, VERSIONS, expect, run_checks  # noqa: E402
+from stage import Pane, Stage  # noqa: E402
 
 
 def call(tool, **arguments):
@@ -65,6 +65,7 @@ PI_GATE = """export default (pi) => pi.on("tool_call", async ({ toolName }, ctx)
 COMPACT = {"gemini": "/compress", "qwen": "/compress"}
 INTENT = {"say": "intent: Pick a colour (Paint)"}
 WAITING, WORKING, DROPPED = ({"Pick a colour": tag} for tag in ("waiting", "working", "no result"))
+SCREENS = [*AGENTS, "opencode2"]
 CASES = []
 
 
@@ -75,7 +76,7 @@ def case(*agents):
 # === Every agent =================================================================================
 
 
-@case(*AGENTS)
+@case(*SCREENS)
 def converses(stage, agent):
     asking, words, _ = DIALOGS[agent]
     script = [
@@ -96,7 +97,8 @@ def converses(stage, agent):
     stage.gate("go").touch()
     pane.wait_for("Over to you.")
     stage.wait_for_tags(pane, agent, {"No paint.": "waiting"})
-    goes_to_the_pane(stage, pane)
+    if not machine.versions:  # opencode 2's service has no terminal.
+        goes_to_the_pane(stage, pane)
     pane.type("Buy some.")
     stage.wait_for_tags(pane, agent, {"Buy paint": "no result"})
     expect("the bell, after the person was there", machine.progress("bell"), "1 new\n")
@@ -132,9 +134,10 @@ def goes_to_the_pane(stage, pane):
 def resumes(stage, agent, words):
     """Run the command that the reader shows, with the options that name the scripted model."""
     reader = stage.reader()
-    reader.wait("command", lambda: "\n To resume it" in reader.screen() or reader.press("Enter"))
+    reader.wait("command", lambda: "To resume it" in reader.screen() or reader.press("Enter"))
     command = reader.screen().partition("To resume it, run:")[2].strip()
-    stage.start(agent, [], "sh", "-c", 'eval "$0 $RIG_OPTIONS"', command).wait_for(words)
+    pane = stage.start(agent, [], "sh", "-c", 'eval "$0 $RIG_OPTIONS"', command)
+    pane.wait_for(words, seconds=120)  # Kilo may wait a minute for a lock that it left behind.
 
 
 def is_dropped_until_read(stage, agent):
@@ -159,7 +162,7 @@ def loses_its_terminal_in_a_turn(stage, agent):
     is_dropped_until_read(stage, agent)
 
 
-@case(*AGENTS)
+@case(*SCREENS)
 def asks_before_any_entry_and_after_a_done(stage, agent):
     asking, words, about = DIALOGS[agent]
     go = {"until": str(stage.gate("go"))}
@@ -225,6 +228,40 @@ def pursues_a_goal(stage, agent):
     pane.wait_for("Ask Codex")
     pane.type("/goal Paint the wall")
     stage.wait_for_tags(pane, agent, WORKING)
+
+
+# === opencode ====================================================================================
+
+
+@case("opencode", "opencode2")
+def asks_for_any_tool_but_ours(stage, agent):
+    (stage.machine.worktree / "opencode.json").write_text('{"permission": {"*": "ask"}}')
+    path = "path" if stage.machine.versions else "filePath"
+    script = [report("done", "Planned."), {**INTENT, **call("write", content="x", **{path: "a"})}]
+    pane = stage.start(agent, script)
+    stage.wait_for_tags(pane, agent, WAITING)
+    stage.overview.wait_for("edit · Pick a colour")
+    pane.answer("Permission required")
+    stage.wait_for_tags(pane, agent, DROPPED)
+
+
+@case("opencode2")
+def serves_two_projects_from_one_service(stage, agent):
+    machine, other = stage.machine, stage.machine.root / "api"
+    machine.git("init", other)
+    script = {  # The service keeps the model of the screen that started it.
+        "": [{**INTENT, **DIALOGS[agent][0]}],
+        "OTHER": [{"say": "intent: Page it", **report("done", "Paged.")}, {"say": "All paged."}],
+    }
+    first = stage.start(agent, script)
+    stage.wait_for_tags(first, agent, WAITING)
+    command = machine.drive(agent, "--interactive", "--prompt", "OTHER", cwd=other)
+    Pane(stage, command).wait_for("All paged.")
+    stage.keeps_tags(first, agent, WAITING)
+    wanted = [("Pick a colour", machine.project), ("Page it", other), ("Paged.", other)]
+    found = machine.sql("SELECT text, project FROM entries ORDER BY id")
+    expect("entries", found, [(text, str(project)) for text, project in wanted])
+    expect("processes", machine.sql("SELECT count(DISTINCT process) FROM conversations"), [(1,)])
 
 
 # === Claude's work in the background =============================================================
@@ -321,15 +358,15 @@ def is_resumed_under_its_variable(stage, agent):
 
 
 def perform(function, agent):
-    with contextlib.closing(Stage()) as stage:
+    with contextlib.closing(Stage(agent)) as stage:
         (stage.machine.home / ".pi/agent/extensions/gate.js").write_text(PI_GATE)
-        function(stage, agent)
+        function(stage, VERSIONS.get(agent, agent))
 
 
 def main():
     close_off()
-    agents = [word for word in sys.argv[1:] if word in AGENTS] or AGENTS
-    names = [word for word in sys.argv[1:] if word not in AGENTS]
+    agents = [word for word in sys.argv[1:] if word in SCREENS] or SCREENS
+    names = [word for word in sys.argv[1:] if word not in SCREENS]
     checks = [
         (f"{agent} {function.__name__.replace('_', ' ')}", partial(perform, function, agent))
         for agent in agents

@@ -48,23 +48,31 @@ class Pane:
         time.sleep(1)  # A dialog ignores keys at first.
         self.press(key)
 
+    def processes(self):
+        return subprocess.getoutput(f"ps -o pid= -t {self.terminal}").split()
+
     def close(self):
+        """Close the terminal, and wait until what ran on it has gone."""
+        states = ["ps", "-o", "stat=", "-p", ",".join(self.processes())]
         self.tmux("kill-pane", "-t", self.id)
+        self.wait(
+            "exit",
+            lambda: not re.search(b"[RSD]", subprocess.run(states, capture_output=True).stdout),
+        )
 
     def kill(self):
         """Kill all that runs in this pane, so that no hook can tell of it."""
-        pids = subprocess.check_output(["ps", "-o", "pid=", "-t", self.terminal]).split()
-        for pid in map(int, reversed(pids)):
+        for pid in map(int, reversed(self.processes())):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 
 
 class Stage:
-    def __init__(self):
+    def __init__(self, version):
         self.folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        self.machine = Machine(self.folder.name)
+        self.machine = Machine(self.folder.name, version)
         self.machine.setup()
-        self.log = self.machine.root / "model.jsonl"
+        self.log = self.machine.log
         self.tmux("new-session", "-d", "-x", "150", "-y", "45", "sleep 3600")
         self.overview = self.reader("--all")
 

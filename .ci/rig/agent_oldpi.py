@@ -1,0 +1,3 @@
+"""A Pi from before it had MCP."""
+
+from agent_pi import answer, launch  # noqa: F401
