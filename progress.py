@@ -522,6 +522,16 @@ def write_out(data: bytes) -> None:
         data = data[os.write(1, data) :]
 
 
+def output_of(*command: str, env: Mapping[str, str] | None = None) -> str:
+    """Return what a program prints, or '' if it is missing or hangs. It never gets our stdin."""
+    import subprocess
+
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(command, env=env, input=b"", capture_output=True, timeout=10)
+        return os.fsdecode(done.stdout)
+    return ""
+
+
 # === Projects: which project a folder belongs to. ================================================
 
 BETWEEN_PATHS = r"\n(?=/|[A-Z]:/)"  # A folder's name may hold a newline too.
@@ -567,21 +577,10 @@ def worktree_label(checkout: str, project: str) -> str:
 
 def rev_parse(folder: str, *questions: str) -> str:
     """Return git's answers up to the first that it cannot give, or '' if git is missing."""
-    import subprocess
-
     # rev-parse runs nothing that a repository configures, so it may answer for any owner's.
-    settings = ["-c", "safe.directory=*", "-c", "safe.bareRepository=all"]
-    try:
-        git = subprocess.run(
-            ["git", *settings, "-C", folder, "rev-parse", *questions],
-            env={name: value for name, value in os.environ.items() if not name.startswith("GIT_")},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=10,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return os.fsdecode(git.stdout).removesuffix("\n")
+    git = ["git", "-c", "safe.directory=*", "-c", "safe.bareRepository=all", "-C", folder]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    return output_of(*git, "rev-parse", *questions, env=env).removesuffix("\n")
 
 
 def start_folder(given: str | None) -> str:
@@ -2074,6 +2073,7 @@ class Agent(Record):
     schedules: Callable[[Json], list[object] | None] | None = None  # Prompts that will come.
     signs: Callable[[Conversation], Signs] | None = None
     next_step: str = ""  # What is left to the person after `setup`.
+    oldest: str  # The oldest version that is known to work.
     advice: str  # What to check when its hooks do not run.
     resume: str
 
@@ -2183,7 +2183,9 @@ CLAUDE = Agent(
     speech=[CLAUDE_SPEECH],
     schedules=claude_schedules,
     signs=claude_signs,
-    advice="restart Claude, and take `disableAllHooks` out of its settings",
+    oldest="2.1.157",
+    advice="restart it, and look in its own and its managed settings for `disableAllHooks`, "
+    "`allowManagedHooksOnly` or `strictKnownMarketplaces`",
     resume="claude --resume {id}",
 )
 
@@ -2268,6 +2270,7 @@ CODEX = Agent(
         ended={"payload.type": "task_complete"},  # After a usage limit too, which fires no hook.
     ),
     next_step="open `codex` and trust the hooks; until then it skips them",
+    oldest="0.148.0",
     advice="take any `hooks = false` out of its config.toml, and trust the hooks under /hooks",
     resume="codex resume {id}",
 )
@@ -2311,6 +2314,7 @@ GEMINI = Agent(
         answered={"type": "user"},
         ended={"type": "info", "content": r"Request cancelled\."},
     ),
+    oldest="0.39.1",
     advice="restart Gemini CLI, and enable the progress hooks under /hooks",
     resume="gemini --resume {id}",
 )
@@ -2370,6 +2374,7 @@ COPILOT = Agent(
         answered={"type": r"permission\.completed|human_response\.recorded"},
         ended={"type": "abort"},
     ),
+    oldest="1.0.65",
     advice="restart Copilot, and take `disableAllHooks` out of its settings",
     resume="copilot --resume={id}",
 )
@@ -2418,6 +2423,7 @@ QWEN = Agent(
     ],
     meanings=QWEN_MEANINGS,
     speech=[QWEN_SPEECH],
+    oldest="0.15.6",
     advice="restart Qwen Code, and take `disableAllHooks` out of its settings",
     resume="qwen --resume {id}",
 )
@@ -2670,6 +2676,7 @@ OPENCODE = Agent(
     meanings=PLUGIN_MEANINGS,
     context="$TEXT",
     speech=PLUGIN_SPEECH,
+    oldest="1.1.65",
     advice="restart it, and look in its log for an error from progress.js",
     resume="opencode --session {id}",
 )
@@ -2678,6 +2685,7 @@ KILO = replace(
     name="kilo",
     folder=CONFIG_FOLDER + "/kilo",
     package="kilocode",
+    oldest="7.0.33",
     resume="kilo --session {id}",
 )
 PI = replace(
@@ -2686,6 +2694,7 @@ PI = replace(
     folder="${PI_CODING_AGENT_DIR:-~/.pi/agent}",
     package="pi-coding-agent",
     files=[OwnFile(path="extensions/progress.js", template=PLUGIN_START + PI_EXTENSION)],
+    oldest="0.99.1",
     resume="pi --session {id}",
 )
 
@@ -3445,14 +3454,24 @@ def launcher_is_gone() -> bool:
 
 def launcher_fault() -> str:
     """Start the launcher, and say what is wrong with it, if anything."""
-    import subprocess
-
     run = in_launcher("run")
-    with suppress(OSError, subprocess.TimeoutExpired):
-        trial = subprocess.run([run, "--version"], input=b"", capture_output=True, timeout=20)
-        if trial.stdout.startswith(b"progress "):
-            return ""
+    if output_of(run, "--version").startswith("progress "):
+        return ""
     return f"{short_path(run)} does not start, so no agent is heard; run `progress setup`"
+
+
+def git_fault() -> str:
+    if output_of("git", "--version").startswith("git version"):
+        return ""
+    return "git does not start, so each folder counts as a project of its own; install git"
+
+
+def disk_fault(home: str) -> str:
+    if sys.platform != "win32" and os.path.isdir(home):
+        disk = os.statvfs(home)
+        if disk.f_blocks and disk.f_bavail * disk.f_frsize < 2**17:
+            return "its disk is full, so reports and intents are lost; free some space"
+    return ""
 
 
 def serve_arguments(agent: str, home: str) -> list[str]:
@@ -4148,17 +4167,6 @@ class Visit:
             self.drawn_id = max([self.drawn_id, *ids])
 
 
-def output_of(*command: str) -> str:
-    """Return what a program prints, or '' if it is missing or slow."""
-    import subprocess
-
-    with suppress(OSError, subprocess.TimeoutExpired):
-        return os.fsdecode(
-            subprocess.run(command, input=b"", capture_output=True, timeout=2).stdout
-        )
-    return ""
-
-
 def terminal_of(process: str) -> str:
     """Return the terminal that a process runs on, such as `pts/4`. A daemon's is `?` or `??`."""
     if not is_alive(process):
@@ -4245,7 +4253,7 @@ class Reader:
             self.revision, self.trouble = revision, ""
         except ProgressError as error:
             self.revision, self.trouble = None, str(error)
-        self.has_faults = any(
+        self.has_faults = bool(disk_fault(self.journal.home)) or any(
             faults_of(AGENTS[name], self.journal.home, evidence)
             or (evidence.is_wired and launcher_is_gone())
             for name, evidence in self.evidence.items()
@@ -5121,6 +5129,7 @@ class Status(Record):
 
     name: str
     facts: Sequence[str]
+    advice: str = ""
     faults: Sequence[str] = ()
 
 
@@ -5146,12 +5155,18 @@ def agents_status(journal: Journal) -> Iterator[Status]:
         heard = f"last heard from {when(heard_ms, now_ms())}" if heard_ms else "not heard from yet"
         if wiring or name in off or heard_ms or faults:
             facts = ["off" if name in off else "on", wiring, heard]
-            yield Status(name=name, facts=facts, faults=faults)
+            is_silent = agent and wiring == "wired" and not heard_ms and name not in off
+            advice = f"it needs {agent.oldest} or later; {agent.advice}" if agent else ""
+            yield Status(name=name, facts=facts, advice=advice if is_silent else "", faults=faults)
 
 
 def status_of(journal: Journal) -> Iterator[Status]:
     is_there = os.path.exists(journal.path)
-    yield Status(name="journal", facts=[journal.path + ("" if is_there else " (none yet)")])
+    yield Status(
+        name="journal",
+        facts=[journal.path + ("" if is_there else " (none yet)")],
+        faults=[disk_fault(journal.home), git_fault()],
+    )
     if os.path.exists(in_launcher("run")) or any(map(wiring_of, AGENTS.values())):
         yield Status(name="launcher", facts=[in_launcher("run")], faults=[launcher_fault()])
     yield from agents_status(journal)
@@ -5160,6 +5175,8 @@ def status_of(journal: Journal) -> Iterator[Status]:
 def run_status(args: Args, journal: Journal) -> None:
     for status in status_of(journal):
         print(harmless(f"{status.name:<10}  {', '.join(filter(None, status.facts))}"))
+        if status.advice:
+            print(f"{'':<10}  if it stays so: {status.advice}")
         for fault in filter(None, status.faults):
             print(f"{'':<10}  ! {fault}")
     journal.check_writable()

@@ -2962,6 +2962,34 @@ class StatusTests(Settings):
             r"gemini +on, wiring out of date.*\n\Z",
         )
 
+    def test_silence_comes_with_the_oldest_version_and_what_else_to_check(self):
+        self.ok("setup", "claude")
+        advice = r"not heard from yet\n +if it stays so: it needs 2\.1\.157 or later; .*managed"
+        self.assertRegex(self.ok("status"), advice)
+        Chat(self).prompt()
+        self.assertNotIn("2.1.157", self.ok("status"))
+
+    def test_a_git_that_is_missing_or_fails_is_a_fault(self):
+        self.assertNotIn("!", self.ok("status"))
+        stub = self.script("bin/git", "echo 'No developer tools were found' >&2; exit 1")
+        self.assertIn("! git does not start", self.ok("status"))
+        stub.unlink()
+        self.assertIn("! git does not start", self.ok("status"))
+
+    @needs_root
+    @needs("unshare")
+    def test_a_full_disk_is_a_fault(self):
+        self.data.mkdir(parents=True)
+        script = f"""{TOOLS["mount"]} -t tmpfs -o size=1m none {self.data} || exit
+            "$@" on; "$@" status; printf %2000000s >{self.data}/filler; "$@" status"""
+        unshare = [TOOLS["unshare"], "--mount", "/bin/sh", "-c", script, "sh"]
+        status, out, _ = self.call(*PROGRAM, program=unshare)
+        if not out:
+            self.skipTest("cannot mount here")
+        self.assertEqual(
+            (status, out.count("journal "), out.count("! its disk is full")), (0, 2, 1)
+        )
+
     def test_a_report_that_no_hook_announced_is_a_fault_until_one_does(self):
         self.ok("setup", "codex")
         self.ok("report", "done", "From a script.", "--agent", "codex")
