@@ -464,6 +464,22 @@ def make_private_file(path: str) -> None:
         hand_over(path)
 
 
+class Stamp(Record):
+    """It differs once a file has been changed or replaced."""
+
+    inode: int
+    size: int
+    changed_ns: int
+
+
+def stamp_of(path: str) -> Stamp | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return Stamp(inode=status.st_ino, size=status.st_size, changed_ns=status.st_ctime_ns)
+
+
 def read_file(path: str) -> str:
     """Return a file's text as it stands, or '' if there is no file."""
     with suppress(FileNotFoundError), open(path, encoding="utf-8", newline="") as file:
@@ -550,9 +566,10 @@ def find_project(folder: str) -> Project:
     common_dir, git_dir, *checkout = (  # In a git directory there is no checkout to name.
         os.path.realpath(os.path.join(folder, path)) for path in re.split(BETWEEN_PATHS, answer)
     )
+    # Where a disk ignores case, only git's absolute answer is spelled as the disk has it.
+    if stamp_of(git_dir) == stamp_of(common_dir):
+        return Project(path=storable(main_checkout(git_dir)))
     path = main_checkout(common_dir)
-    if git_dir == common_dir:
-        return Project(path=storable(path))
     label = worktree_label(checkout[0] if checkout else git_dir, path)
     return Project(path=storable(path), worktree=clean(storable(label)))
 
@@ -972,22 +989,6 @@ class Bookmark(Record):
 
     position: int = 0
     checksum: int = 0
-
-
-class Stamp(Record):
-    """It differs once a file has been changed or replaced."""
-
-    inode: int
-    size: int
-    changed_ns: int
-
-
-def stamp_of(path: str) -> Stamp | None:
-    try:
-        status = os.stat(path)
-    except FileNotFoundError:
-        return None
-    return Stamp(inode=status.st_ino, size=status.st_size, changed_ns=status.st_ctime_ns)
 
 
 @contextmanager
@@ -3400,9 +3401,16 @@ def base_python() -> str:
     return plain if os.path.exists(plain) and os.path.samefile(plain, exact) else exact
 
 
+def remove_bytecode() -> None:
+    import shutil
+    from importlib.util import cache_from_source
+
+    shutil.rmtree(in_launcher("__pycache__"), ignore_errors=True)
+    remove_file(cache_from_source(in_launcher("__main__.py")))  # Apple's Python keeps it elsewhere.
+
+
 def install_launcher() -> None:
     import shlex
-    import shutil
 
     folder = expand(LAUNCHER_FOLDER)
     link, cache = in_launcher("__main__.py"), in_launcher("__pycache__")
@@ -3416,7 +3424,7 @@ def install_launcher() -> None:
         remove_file(link + ".new")
         os.symlink(this_program(), link + ".new")
         os.replace(link + ".new", link)
-        shutil.rmtree(cache, ignore_errors=True)
+        remove_bytecode()
         make_folder(cache)
         fault = launcher_fault()  # This writes the bytecode.
         for path in [link, *(entry.path for entry in os.scandir(cache))]:
@@ -3426,13 +3434,11 @@ def install_launcher() -> None:
 
 
 def remove_unused_launcher(journal: Journal) -> None:
-    import shutil
-
     is_used = any("/progress/run" in wiring_of(agent) for agent in AGENTS.values())
     with suppress(ProgressError):  # An agent may be wired where only a variable would lead.
         is_used = is_used or any(journal.switches.evidence(name).is_wired for name in AGENTS)
     if not is_used and is_ours(peek(in_launcher("run"))):
-        shutil.rmtree(in_launcher("__pycache__"), ignore_errors=True)
+        remove_bytecode()
         remove_file(in_launcher("run"))
         remove_file(in_launcher("__main__.py"))
         data_folder = os.path.dirname(expand(LAUNCHER_FOLDER))
@@ -4767,8 +4773,23 @@ class NoScreenError(Exception):
     """Curses cannot drive this terminal."""
 
 
+def choose_terminal_type() -> None:
+    """Fall back on xterm's description, which any terminal of today understands."""
+    import curses
+
+    try:
+        curses.setupterm()
+    except curses.error:  # Terminfo lacks it, as is common over ssh.
+        os.environ["TERM"] = "xterm-256color"
+        return
+    if not curses.tigetstr("cup"):
+        raise NoScreenError("the terminal cannot move its cursor")
+    if sys.platform == "darwin" and curses.tigetstr("rep"):  # Apple's curses repeats only one byte.
+        os.environ["TERM"] = "xterm-256color"
+
+
 class Terminal:
-    """The only code that knows curses."""
+    """The screen and the keys."""
 
     def __init__(self) -> None:
         import codecs
@@ -4782,9 +4803,7 @@ class Terminal:
         try:
             import curses
 
-            curses.setupterm()
-            if not curses.tigetstr("cup"):
-                raise NoScreenError("the terminal cannot move its cursor")
+            choose_terminal_type()
             self.window = curses.initscr()
         except Exception as error:  # With no curses to import, there is no curses.error to name.
             raise NoScreenError(error) from None
@@ -4919,6 +4938,7 @@ FOR_OTHER_CLIENTS = """\
 For another MCP client, paste this into its settings. Editors fill in
 ${workspaceFolder}; elsewhere, put the project's folder in its place.
 """
+NOT_ON_WINDOWS = "Agents cannot be wired on Windows; run them and Progress in WSL"
 ANSI_STYLES = {"muted": 2, "working": 1, **{name: 30 + colour for name, colour in COLOURS.items()}}
 
 
@@ -5134,6 +5154,8 @@ class Status(Record):
 
 
 def wiring_in_words(agent: Agent, home: str) -> str:
+    if sys.platform == "win32" or not is_installed(agent):
+        return ""
     if not wiring_of(agent):
         return "not wired (run `progress setup`)"
     with suppress(SettingsError):
@@ -5149,7 +5171,7 @@ def agents_status(journal: Journal) -> Iterator[Status]:
     yield Status(name="collection", facts=[switch])
     for name in dict.fromkeys([*AGENTS, *sorted({*latest, *off} - {EVERYONE})]):
         agent, evidence = AGENTS.get(name), journal.switches.evidence(name)
-        wiring = wiring_in_words(agent, journal.home) if agent and is_installed(agent) else ""
+        wiring = wiring_in_words(agent, journal.home) if agent else ""
         faults = faults_of(agent, journal.home, evidence) if agent else []
         heard_ms = max(evidence.heard_ms, latest.get(name, 0))
         heard = f"last heard from {when(heard_ms, now_ms())}" if heard_ms else "not heard from yet"
@@ -5167,7 +5189,9 @@ def status_of(journal: Journal) -> Iterator[Status]:
         facts=[journal.path + ("" if is_there else " (none yet)")],
         faults=[disk_fault(journal.home), git_fault()],
     )
-    if os.path.exists(in_launcher("run")) or any(map(wiring_of, AGENTS.values())):
+    if sys.platform == "win32":
+        yield Status(name="setup", facts=[NOT_ON_WINDOWS])
+    elif os.path.exists(in_launcher("run")) or any(map(wiring_of, AGENTS.values())):
         yield Status(name="launcher", facts=[in_launcher("run")], faults=[launcher_fault()])
     yield from agents_status(journal)
 
@@ -5223,7 +5247,9 @@ def finish_setup(args: Args, journal: Journal, changed: Sequence[Agent]) -> None
 
 def run_setup(args: Args, journal: Journal) -> int:
     names = dict.fromkeys(args.agents) or [a.name for a in AGENTS.values() if is_installed(a)]
-    if not names:
+    if sys.platform == "win32":
+        print(f"{NOT_ON_WINDOWS}.")
+    elif not names:
         print(f"Found none of {', '.join(AGENTS)}.")
     if not args.remove and (not names or sys.platform == "win32"):
         print(f"{FOR_OTHER_CLIENTS}\n{snippet(journal.home)}")
@@ -5367,7 +5393,7 @@ def main() -> int:
     sys.stdin = sys.stdin or os.fdopen(os.open(os.devnull, os.O_RDONLY), closefd=False)
     sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w", closefd=False)
     if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # This works during a wait for a lock too.
     try:
         try:

@@ -1,7 +1,7 @@
 """Tests of what a user sees, with real SQLite, git, pipes and pseudo-terminals.
 
 Every test works in a temporary HOME, with a PATH that holds git and no agent. The sections
-follow those of progress.py. The few tests that need node, tmux, bash or root skip without them.
+follow those of progress.py. The few tests that need node, tmux, a shell or root skip without them.
 """
 
 import ast
@@ -15,7 +15,6 @@ import random
 import re
 import resource
 import select
-import shlex
 import shutil
 import signal
 import sqlite3
@@ -43,7 +42,7 @@ except ImportError:  # Before Python 3.11.
 FILE = os.path.abspath(progress.__file__)
 README = Path(FILE).with_name("README.md")
 PROGRAM = [sys.executable, "-I", "-S", "-W", "error"]
-PROGRAMS_USED = ("git", "node", "tmux", "ps", "bash", "unshare", "mount")
+PROGRAMS_USED = ("git", "node", "tmux", "ps", "bash", "zsh", "fish", "unshare", "mount")
 TOOLS = {name: shutil.which(name) for name in PROGRAMS_USED}
 PATIENCE = 30  # Seconds before a test gives up on something that should take a moment.
 NOON = 1_798_891_200_000  # 2027-01-02 12:00 UTC
@@ -157,9 +156,9 @@ class Scratch(unittest.TestCase):
         self.assertRegex(result[2], r"\Aprogress: [^\n]+\n\Z")
         self.assertIn(words, result[2])
 
-    def start(self, *arguments, **options):
+    def start(self, *arguments, program=PROGRAM, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [*PROGRAM, *map(str, arguments)]
+        command = [*program, *map(str, arguments)]
         process = self.enter(subprocess.Popen(command, **{**pipes, **self.options(**options)}))
         self.addCleanup(process.kill)
         return process
@@ -537,6 +536,13 @@ class ProjectTests(Scratch):
         os.chown(self.repository("app"), 12345, 12345)
         self.folder("app/src")
         self.check("app/src", "app")
+
+    def test_a_path_in_another_case_is_the_same_project(self):
+        self.git("init", "app")
+        with contextlib.suppress(FileExistsError):  # This stands for a disk that ignores case.
+            (self.root / "APP").symlink_to("app")
+        with mock.patch("os.path.realpath", os.path.abspath):
+            self.check("APP", "app")
 
     def test_odd_folder_names(self):
         self.git("init", "two\nlines \x1b[2J")
@@ -2935,6 +2941,13 @@ class LauncherTests(Settings):
         )
         self.assertEqual(self.tags(), {"Fix it": "no result"})
 
+    def test_bytecode_that_python_keeps_elsewhere_is_removed_too(self):
+        apples = [sys.executable, "-X", f"pycache_prefix={self.root}/caches"]
+        self.ok("--version", program=[*apples, self.run_file.parent])
+        self.assertEqual(len(list(self.root.glob("caches/**/progress/__main__*"))), 1)
+        self.ok("setup", "--remove", program=[*apples, FILE])
+        self.assertEqual(list(self.root.glob("caches/**/progress/__main__*")), [])
+
     def test_a_hook_is_harmless_with_the_file_gone(self):
         os.remove(self.program[1])
         hook = self.get(PLUGIN)["hooks"]["Stop"][0]["hooks"][0]["command"]
@@ -3666,20 +3679,26 @@ class ReaderTests(Reading):
                 self.assertLess(max(map(progress.line_width, self.lines)), self.size.width, shown)
 
 
-class TerminalTests(Scratch):
-    def launch(self, *arguments, size=(24, 80), **env):
+class Terminals(Scratch):
+    def launch(self, *arguments, size=(24, 80), program=PROGRAM, **env):
         master, self.terminal = os.openpty()
         self.master = self.enter(open(master, "r+b", buffering=0))  # noqa: SIM115
         self.addCleanup(os.close, self.terminal)
         self.resize(*size)
-        self.modes, self.output = termios.tcgetattr(self.terminal), b""
+        self.modes, self.output = self.modes_now(), b""
         self.process = self.start(
             *arguments,
+            program=program,
             stdin=self.terminal,
             stdout=self.terminal,
             env={"TERM": "xterm", **env},
             start_new_session=True,
         )
+
+    def modes_now(self):
+        modes = termios.tcgetattr(self.terminal)
+        modes[3] &= ~termios.PENDIN  # Darwin sets it whenever modes are restored.
+        return modes
 
     def resize(self, rows, columns):
         fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
@@ -3696,9 +3715,11 @@ class TerminalTests(Scratch):
     def finish(self, keys=b""):
         self.master.write(keys)
         self.eventually(lambda: (self.drain(), self.process.poll())[1] is not None)
-        self.assertEqual(termios.tcgetattr(self.terminal), self.modes)
+        self.assertEqual(self.modes_now(), self.modes)
         return self.process.returncode, self.process.stderr.read().decode()
 
+
+class TerminalTests(Terminals):
     def test_read_search_delete_and_close(self):
         self.add("Oldest漢字", *["Filler."] * 40)
         self.add(f"Stuck {FAMILY} か\u3099", kind="blocked")
@@ -3765,14 +3786,26 @@ class TerminalTests(Scratch):
         self.expect("status")
 
     def test_without_curses_it_prints_what_is_new_and_that_is_a_visit(self):
-        for term in ("dumb", "no-such-terminal"):
-            self.add(f"New on {term}.")
-            self.launch(TERM=term)
-            status, err = self.finish()
-            self.assertRegex(err, r"\Aprogress: the reader cannot start .*\n\Z")
-            self.assertEqual(
-                (status, self.drain().count(b"New on"), self.ok("count")), (0, 1, "0\n")
-            )
+        self.add("New here.")
+        self.launch(TERM="dumb")
+        status, err = self.finish()
+        self.assertRegex(err, r"\Aprogress: the reader cannot start .*\n\Z")
+        self.assertEqual((status, self.drain().count(b"New here"), self.ok("count")), (0, 1, "0\n"))
+
+    def test_a_terminal_that_terminfo_lacks_opens_the_reader(self):
+        self.add("Hello.")
+        self.launch(TERM="no-such-terminal")
+        self.expect("? help")
+        self.assertEqual(self.finish(b"q"), (0, ""))
+
+    def test_on_a_mac_a_terminal_that_repeats_is_driven_as_an_xterm(self):
+        for repeat, expected in ((b"\x1b[b", "xterm-256color"), (None, "xterm-kitty")):
+            os.environ["TERM"] = "xterm-kitty"
+            entry = {"cup": b"\x1b[H", "rep": repeat}
+            curses = mock.patch.multiple("curses", setupterm=mock.DEFAULT, tigetstr=entry.get)
+            with curses, mock.patch("sys.platform", "darwin"):
+                progress.choose_terminal_type()
+            self.assertEqual(os.environ["TERM"], expected)
 
     def test_list_has_colour_only_on_a_terminal_that_wants_it(self):
         self.add("Stuck.", kind="blocked")
@@ -3878,6 +3911,19 @@ class CommandTests(Scratch):
         self.ok(*where[:2], "report", "done", "Two.", *where[2:])
         self.assertEqual(self.ok("count", *where), "2\n")
 
+    def test_piped_output_is_utf8_whatever_the_code_page(self):
+        self.add("修复")
+        listed = self.ok("list", program=[sys.executable, FILE], env={"PYTHONIOENCODING": "cp1252"})
+        self.assertIn("修复", listed)
+
+    def test_on_windows_it_says_once_that_agents_cannot_be_wired(self):
+        self.folder("home/.claude")
+        on_windows = f"""import argparse, runpy, subprocess, sys; sys.platform = "win32"
+runpy.run_path({FILE!r}, run_name="__main__")"""
+        for command in ("setup", "status"):
+            out = self.ok("-c", on_windows, command, program=[sys.executable])
+            self.assertEqual((out.count("WSL"), "progress setup" in out), (1, False))
+
     def test_closed_streams_are_quiet(self):
         self.add("One.")
         for command in ("list", "serve", "watch"):
@@ -3915,7 +3961,7 @@ class CommandTests(Scratch):
         self.assertIn("progress setup", self.ok("--help", program=[sys.executable, copy]))
 
 
-class ReadmeTests(Scratch):
+class ReadmeTests(Terminals):
     def test_the_snippet_starts_a_server(self):
         snippet = README.read_text(encoding="utf-8").split("```json")[1].split("```")[0]
         server = json.loads(snippet)["mcpServers"]["progress"]
@@ -3925,13 +3971,32 @@ class ReadmeTests(Scratch):
         self.ok(program=command, input=json.dumps(call), cwd="/")
         self.assertEqual(self.ok("count"), "1\n")
 
-    @needs("bash")
-    def test_the_prompts_bell_rings_and_keeps_the_exit_status(self):
-        (line,) = re.findall(r"(?m)^PS1=.*", README.read_text(encoding="utf-8"))
+    def ring(self, shell, settings, prompt, opening):
+        """Start a shell with the README's line in its settings, and fail a command in it."""
+        (line,) = re.findall(f"(?m)^{opening}.*", README.read_text(encoding="utf-8"))
+        (self.home / settings).parent.mkdir(parents=True, exist_ok=True)
+        (self.home / settings).write_text(f"{prompt}\n{line}\n")
         self.ok("setup", "claude")
-        typed = f"PS1='[$?]'\n{line}\n(exit 7)\n{shlex.join(PROGRAM)} report blocked x; (exit 8)\n"
-        prompts = self.call("--norc", "-i", program=[TOOLS["bash"]], input=typed)[2]
-        self.assertRegex(prompts, r"\n\[7\](.|\n)*\n1 new, 1 waiting \[8\]")
+        on_terminal = 'exec "$0" -i 2>&1 <>"$(/usr/bin/tty)"'
+        self.launch(shell, program=["/bin/sh", "-c", on_terminal], PATH=os.defpath)
+        self.expect("[0]")
+        self.add("Stuck.", kind="blocked")
+        self.expect("[7]", after=b"/bin/sh -c 'exit 7'\n")
+        self.expect("1 new, 1 waiting")
+        self.assertNotIn(b"progress/run", self.output)
+
+    @needs("bash")
+    def test_the_bell_rings_in_bash_and_keeps_the_exit_status(self):
+        self.ring(TOOLS["bash"], ".bashrc", "PS1='[$?]'", r".*PS1=")
+
+    @needs("zsh")
+    def test_the_bell_rings_in_zsh_and_keeps_the_exit_status(self):
+        self.ring(TOOLS["zsh"], ".zshrc", "PS1='[%?]'", r".*PS1=")
+
+    @needs("fish")
+    def test_the_bell_rings_in_fish_and_keeps_the_exit_status(self):
+        prompt = "function fish_prompt; echo [$status]; end"
+        self.ring(TOOLS["fish"], ".config/fish/config.fish", prompt, "function fish_")
 
 
 if __name__ == "__main__":
