@@ -166,25 +166,32 @@ def full_time(ms: int) -> str:
 
 # === Credentials: what is hidden before it is stored. No I/O. ====================================
 #
-# An entry cannot be mended, so to hide ordinary text is a fault too. A pattern finds where a
-# secret may stand, and a test decides whether what stands there looks like one.
+# An entry cannot be mended, so to hide ordinary text is a fault too. A pattern finds a place where
+# a secret may stand. The surer the place, the less its test asks of the value.
 
+MAX_TO_REDACT = 20 * MAX_TEXT  # Of a text that is cut afterwards, no more than this is read.
 SYLLABLES = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+"  # OAuth2Client is O, Auth, 2 and Client.
 UNPRONOUNCEABLE = r"(?i)^[^aeiouy]*$|[^aeiouy]{5}|q[^ul]|[jvwxz][^aeiouy]{2}"
 BASE64 = r"(?=.*[A-Z])[A-Za-z0-9+/%]{20,}=*"
 UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 STAND_IN = r"""(?x)
       \$[{(] | \$env: | \$[A-Z_][A-Z0-9_]*$ | %\w+%$   # ${NAME}, $env:NAME, $NAME, %NAME%
-    | \$[a-z]+(?:[A-Z_][a-z]+)*\d?$                    # $dbPassword
+    | \$[a-z]+(?:[A-Z_][a-z]+)*\d?$ | [$:@][a-z]+$     # $dbPassword, :name, @alice
     | %s$ | %\(\w+\)s$ | \{\{ | \{[\w.]*\}?$           # %s, {{ name }}, {name}
-    | [<[][\w .-]+[]>]?$ | [*.…•xX]+$                  # <name>, [name], ****
+    | [<[][\w .-]+[]>]?$ | [*.…•xX]+$ | (?i:your)[-_]  # <name>, [name], ****, your-key
+    | (?i: true|false|yes|no|on|off|none|null|nil|undefined|str|string|required|optional )$
 """
-NO_PASSWORD = r"""(?x)
-      [~.]*/.* | [\w.]+[([].*                          # ./a/path, env.get(…), env[…]
-    | [A-Z]+(?:_[A-Z0-9]+)+                            # DB_PASS_2
-    | [a-z]+\d{0,2} (?:[-_./][a-z]+\d{0,2})+           # db-password-v2
-    | \d+(?:char|bit|byte|digit|day)s?                 # 8chars
-    | (?i:sha|md|base|utf|argon|pbkdf|aes|rsa|oauth) \d+ [a-z]{0,2}
+CODE_OR_PATH = r"""(?x)
+      [A-Za-z_.:]+ (?:\d\d?[a-z]+)? [([<] (?![!@\#%^])       # env.get(…), Vec<u8>
+    | [A-Z]+(?:_[A-Z]+)+(?:_\d)?$                            # DB_PASS_2
+    | [A-Za-z_][\w-]*(?:[./@][\w-]+)*\.[A-Za-z_]+(?::\d+)?$  # self.password, a/b.py:12, a@b.org
+    | [~.]*/ | \w+:// | arn: | --?[a-z] | \d{1,3}$           # ./a/path, an address, --flag, 12
+"""
+TERMS = r"""(?x) (?<![A-Za-z0-9]) (?:                  # Words in which a digit or a sign is usual:
+      [A-Z]{2,}[-\#]\d+ | ^\#\d+ | v?\d+(?:[-.:/]\d+)+ # SHA-256, PR#482, 8.10.36, 2027-01-02
+    | (?i:sha|md|base|utf|argon|pbkdf|aes|rsa|oauth|auth|fido|ipv|[hr]s|ed)-?\d+
+    | (?: [vs]\d+ | [a-z]\d\d?[a-z] | 2FA ) (?![a-z\d])  # v2, e2e
+    | \d+\+?-?(?:char|bit|byte|digit|day|hour|min) )   # 12-character
 """
 PORT_AND_MORE = r"\d+(?:#/|[/?,;')\]|]|[^\x00-\x7f])|[A-Z_]+/|\$\{?\w+\}?/"  # 3000/users, $PORT/
 
@@ -220,12 +227,19 @@ def is_key_and_no_hash(value: str) -> bool:
     return len(value) >= 20 and is_key(value) and not re.fullmatch(r"(?i)[0-9a-f-]+", value)
 
 
-def is_password(value: str) -> bool:
-    """People choose passwords such as hunter2 or p@ssword, which are not random."""
-    if len(value) < 6 or re.match(STAND_IN, value) or re.fullmatch(NO_PASSWORD, value):
-        return is_key(value)
-    is_mixed = re.search(r"[A-Za-z]", value) and re.search(r".[\d!@#$%^&]", value)
-    return bool(is_mixed) or is_key(value)
+def is_literal(value: str) -> bool:
+    return is_key(value) or not (re.match(STAND_IN, value) or re.match(CODE_OR_PATH, value))
+
+
+def is_no_variable(value: str) -> bool:
+    is_identifier = re.fullmatch(r"[a-z]+([A-Z_][a-z]+)+", value)
+    return is_key(value) or (is_literal(value) and not is_identifier)
+
+
+def is_chosen(value: str) -> bool:
+    """People choose passwords such as hunter2, p@ssword or Welcome!, with a digit or a sign."""
+    is_mixed = re.search(r"\d|[!@#$%^&*].|^[A-Z].*[!@#$%]", re.sub(TERMS, "", value))
+    return is_key(value) or (len(value) >= 6 and is_literal(value) and bool(is_mixed))
 
 
 def is_url_password(value: str) -> bool:
@@ -234,104 +248,116 @@ def is_url_password(value: str) -> bool:
 
 # Parts of the patterns below, all of which are verbose.
 TOKEN_START = r"(?: (?<![A-Za-z0-9]) | (?<=\\n) | (?<=%[0-9A-F]{2}) )"  # Also after \n or %20.
-PASSWORD_NAME = r"(?i: pass(?:word|wd|phrase) | (?<=[_.])(?:pass|pwd?) | \bpwd(?==) )"
-SECRET_NAME = rf"""(?: {PASSWORD_NAME} | (?i: secret | token | credentials? | bearer | \bbasic
-    | (?:api|access|account|auth|encryption|licen[cs]e|master|private|secret|signing)[ _-]?key ))"""
-IS_GIVEN = r"""
-    (?! [\w-]{0,30}? (?:[_-]|(?=[A-Z][a-z]))           # TOKEN_URL and secretName only speak of one.
-        (?i:id|hash|sha|digest|ur[il]|path|file|name)\b )
-    (?: _\w{1,30} | [A-Z0-9-][\w-]{0,30}(?==) )?       # The rest of SECRET_KEY_BASE or apiKey2.
-    (?: [\\"'`*\]]{0,3} \ ? (?: := | => | [=:：>] | (?<=\ )is:?\ ) | (?<=--password)\ )
-    [ *]{0,3} \\? ["'`]?
-"""
-IS_FOLLOWED_BY = r"""[`*]{0,2} \ (?:was\ |to\ |of\ )? [("'`]? (?!\w{1,40}=\w)"""
-VALUE = rf"""
-    (?! [\w-]{{0,30}}? {SECRET_NAME} [ =:] )           # Another name has its own turn.
-    (?P<secret> (?:
-        (?! [&;,]\w{{1,40}}= | </ | \\["'n] )          # The next parameter, a tag or an escape
-        [!\#-&(-_a-~]                                  # ends it, as a space or a quote does.
-    )+ )
-"""
+PASSWORD = r"(?<!\d) (?: (?i: pass(?:word|wd|phrase) | \bpwd(?==) ) | _PASS | _PWD? )"
+SECRET = rf"""(?: {PASSWORD} | (?i: secret | (?<!max_)token | (?<=db_)pass
+    | (?:api|access|account|app|auth|encryption|licen[cs]e|master|private|secret|signing)[ _-]?key
+    )) (?: _(?:BASE|PROD|STAGING|DEV|TEST|\d) )?"""
+# What stands between a name and its value, as in `password is now "` or `**Token:** `.
+LEADS_TO = r"""[\\"'`*\]]{0,3} (?: \ (?:is|was|now|still|set|reset|changed|to|as|of) ){0,3}
+    (?: \ ?(?:[=:：>(]|:=|=>|->) | \ ) [ *(]{0,3} (?:[b\\]?["'`“‘])?"""
+# The next parameter, a tag or an escape ends a value, as a space or a quote does.
+VALUE = r"""(?P<secret> (?: (?! [&;,]\w{1,40}= | </ | \\["'n] ) [!\#-&(-_a-~] ){1,2000} )"""
+OPTIONS = r"(?: \ -\S{1,60} | \ [^\s-]\S{0,60} (?=\ -) ){0,12}?"  # -u root --host db
+CLUES = ("pass", "pw", "secret", "token", "key", "credential", "bearer", "basic", "auth", "sig")
 
 
 class Credential(Record):
-    """A pattern whose group `secret` is hidden, if that passes the test.
+    """A pattern whose group `secret` is hidden, if that passes the test. Each takes linear time."""
 
-    Each takes linear time: a repetition is bounded, or stops where its pattern could start again.
-    """
-
-    name: str
-    clues: Sequence[str]  # Text that holds none of these, in any case, is spared the pattern.
+    hides: str  # An example,
+    spares: str  # and one of what only looks like it.
+    clues: Sequence[str] = CLUES  # Text that holds none of these, in any case, is passed over.
     pattern: str
     test: Callable[[str], object] = bool
 
 
 CREDENTIALS = (
     Credential(
-        name="private key",  # -----BEGIN RSA PRIVATE KEY----- MIIEow…, with or without its end
+        hides="-----BEGIN RSA PRIVATE KEY----- MIIEowIBAAKCAQEAq7x9Zk3vQp",
+        spares="-----BEGIN RSA PRIVATE KEY----- unconditionally",
         clues=["private key"],
         pattern=r"""BEGIN\ [A-Z0-9 ]{0,20}PRIVATE\ KEY(?:\ BLOCK)?-----\ ?
             (?P<secret> (?:(?!-----).)+? (?=\ ?-----END) | (?:\ ?[\w+/=\\:,-]{10,})+ )""",
         test=is_key,
     ),
     Credential(
-        name="password in a URL",
+        hides="postgres://app:swordfish@db",
+        spares="docker://alpine:3.19@sha256:abcd",
         clues=["@"],
         pattern=r""":// (?: [\w.%+~$-]*:                         # The user,
               | [\w.+-]+@[\w.-]+: (?![^\s@]{0,200}(?:/|\.git@)) )  # who may have an address.
             (?P<secret> [^\s/"`，。；、]+                          # Up to the host's own @,
               | (?:(?!://)[^\s@"`]){1,200}(?<!/) )                 # or with a slash to the first.
-            @(?!sha\d+:)                                           # Not alpine:3.19@sha256:…""",
+            @(?!sha\d+:)""",
         test=is_url_password,
     ),
     Credential(
-        name="token with a well-known prefix",
-        clues=["-", "_", "akia", "asia", "aiza", "ya29.", "sg.", "hvs."],
+        hides="hf_" + "aB1" * 12,
+        spares="hf_hub_download",
+        clues=["-", "_", "akia", "asia", "aiza", "ya29.", "sg.", "hvs.", "eyj"],
         pattern=rf"""{TOKEN_START} (?P<secret>
               (?:gh[pousr]|hf|npm|gsk|r8|sbp|ntn|lin_api|dop_v1|shp(?:at|ss|ca))_[A-Za-z0-9]{{30,}}
             | (?:[sr]k_live_|[sr]k_test_|whsec_|xai-|pplx-)[A-Za-z0-9]{{20,}}
             | (?:sk-(?:ant|proj|svcacct)-|github_pat_|dckr_pat_|pypi-Ag|GOCSPX-|AIza)[\w-]{{20,}}
             | (?:gl(?:pat|dt|rt|ptt|cbt|oas)-|ya29\.|SG\.|hvs\.)[\w-]{{20,}}(?:\.[\w-]+)*
             | (?:xox[abeprs]-|xapp-|AGE-SECRET-KEY-)\d[A-Za-z0-9-]{{10,}}
-            | A[KS]IA[A-Z0-9]{{16}}(?![A-Za-z0-9]) )""",
+            | A[KS]IA[A-Z0-9]{{16}}(?![A-Za-z0-9])
+            | (?<![\w-]) eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w-]+ )  # A JWT.""",
     ),
     Credential(
-        name="token with a prefix that names have too",  # Not sk-learn-estimator-wrapper.
-        clues=["sk-", "tskey-", "figd_"],
-        pattern=TOKEN_START + r"(?P<secret> (?:sk-|tskey-|figd_)[\w-]{20,} )",
+        hides="https://hooks.slack.com/services/T1/B1/q7x9Zk3vQp2Lm8Rt5Wn4Yb6c",
+        spares="sk-learn-estimator-wrapper",
+        clues=["sk-", "tskey-", "figd_", "hooks", "telegram"],
+        pattern=rf"""(?: {TOKEN_START} (?=sk-|tskey-|figd_) | telegram\.org/bot\d+:
+            | hooks\.slack\.com/\w+/(?:\w{{1,20}}/){{2,3}} | /api/webhooks/\d+/ )
+            (?P<secret> [\w-]{{20,2000}} )""",
         test=is_key,
     ),
     Credential(
-        name="JWT",
-        clues=["eyj"],
-        pattern=r"(?<![\w-]) (?P<secret> eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+ )",
+        hides='{"password": "swordfish"}',
+        spares='{"password": "Too short"}',
+        pattern=rf"""{SECRET} [\\"'\]]{{0,3}} \ ? (?: (?P<equals> :?=>? ) | : ) \ ? \\?
+            (?P<quote> ["'] )  # Only after an equals sign may the value hold spaces.
+            (?P<secret> (?: (?!(?P=quote)) (?(equals)[^\\]|[^\s\\]) ){{1,2000}} ) \\?(?P=quote)""",
+        test=is_literal,
     ),
     Credential(
-        name="webhook",  # Whoever has the address can post.
-        clues=["hooks", "telegram"],
-        pattern=r"""(?: hooks\.slack\.com/\w+/(?:\w{1,20}/){2,3} | /api/webhooks/\d+/
-            | telegram\.org/bot\d+: ) (?P<secret> [\w-]{20,} )""",
+        hides="POSTGRES_PASSWORD=my_password",
+        spares="POSTGRES_PASSWORD=$DB_PASSWORD",
+        pattern=rf"{SECRET} (?<![a-z]) (?: = | :\ (?![a-z]{{1,14}}\b[^`_-]) ) {VALUE}",
+        test=is_literal,
     ),
     Credential(
-        name="password",  # DB_PASSWORD=hunter2, "password": "hunter2"
-        clues=["pass", "pw"],
-        pattern=PASSWORD_NAME + IS_GIVEN + VALUE,
-        test=is_password,
+        hides="mysql -u root -pswordfish",
+        spares="connect(password=db_password)",
+        clues=[*CLUES, "-p", "-u", "-a"],
+        pattern=rf"""(?: {SECRET} =(?!=) | \b(?:mysql\w*|mariadb) {OPTIONS} \ -p ["']?
+            | \b(?: (?:sshpass|docker\ login) {OPTIONS} \ -p | redis-cli {OPTIONS} \ -a ) \ ["']?
+            | \bcurl\ .{{0,200}}? (?<=\ )(?:-u|--user)\ ? ["']? [\w.@-]{{1,60}}: ) {VALUE}""",
+        test=is_no_variable,
     ),
     Credential(
-        name="key after its name",  # AWS_SECRET_ACCESS_KEY=…, x-api-key: …, Bearer …
-        clues=["pass", "secret", "token", "credential", "bearer", "basic", "key"],
-        pattern=f"{SECRET_NAME} (?: {IS_GIVEN} | {IS_FOLLOWED_BY} ) {VALUE}",
+        hides="The password for admin is now Welcome2024!",
+        spares="The password is SHA-256 hashed",
+        pattern=rf"""{PASSWORD} (?: \ (?:for|of|on|in|from) (?:\ [\w.@`'-]{{1,40}}){{1,4}}?
+            (?=\ (?:is|was|to)\b|:) )? {LEADS_TO} {VALUE}""",
+        test=is_chosen,
+    ),
+    Credential(
+        hides="AZURE_OPENAI_KEY=3dd3987c06e007865946898e5bfd36c6",
+        spares="SORT_KEY=created_at",
+        pattern=rf"""(?: {SECRET} | (?i: credentials? | bearer | \bbasic ) | _KEY(?==) )
+            {LEADS_TO} {VALUE}""",
         test=is_key,
     ),
     Credential(
-        name="key in a place where a hash may stand too",
-        clues=["pass", "secret", "token", "key", "sig", "authorization", "-u", "@"],
-        pattern=rf"""(?: {SECRET_NAME} (?:\ (?:for|of)\ \w+|:\ str)?    # The token for CI
-              (?:\ (?:is|was|now|set|to)){{0,3}} [^\w,;./-]{{1,5}} (?:b")?  # is now “…”
-            | (?i:key|[?&]sig|signature)= | (?i:authorization):[ ]      # STRIPE_KEY=…
-            | (?<!\S)-u\ [\w.@-]{{1,60}}: | ://(?=[\w-]{{20,200}}@)     # curl -u me:…, ://…@host
-            ) (?P<secret> [\w+/%-]{{20,}}=* )""",
+        hides="a token for the billing service: q7x9Zk3vQp2Lm8Rt5Wn4Yb6c",
+        spares="the secret in 9fceb02d0ae598e95dc970b74767f19372d61af8",
+        clues=[*CLUES, "-u", "@"],
+        pattern=rf"""(?: {SECRET} (?! \w{{0,30}} (?:_|(?=[A-Z][a-z])) (?i:id|hash|sha|digest|name)\b )
+              \w{{0,30}} (?: :?\ [\w'-]{{1,19}} ){{0,6}}? [^\w,;./-]{{1,5}} (?:b")?
+            | (?i:key|[?&]sig|signature)= | (?i:authorization):[ ] | ://(?=[\w-]{{20,200}}@)
+            ) (?P<secret> [\w+/%-]{{20,2000}}=* )""",
         test=is_key_and_no_hash,
     ),
 )
@@ -347,15 +373,17 @@ def redact(text: str) -> str:
 
 
 def hide(credential: Credential, text: str) -> str:
-    def hidden(match: re.Match[str]) -> str:
+    search = re.compile(credential.pattern, re.ASCII | re.VERBOSE).search
+    pieces, kept_from, match = [], 0, search(text)
+    while match:
         start, end = match.span("secret")
         if end == match.end():  # Punctuation at the very end belongs to the sentence.
-            end = start + len(match["secret"].rstrip(".,;:!?)]}*"))
+            end = start + len(match["secret"].rstrip(".,;:?)]}*"))
         if start < end and credential.test(text[start:end]):
-            return text[match.start() : start] + "[redacted]" + text[end : match.end()]
-        return match[0]
-
-    return re.sub(credential.pattern, hidden, text, flags=re.ASCII | re.VERBOSE)
+            pieces += [text[kept_from:start], "[redacted]"]
+            kept_from = end
+        match = search(text, max(kept_from, match.start() + 1))  # A spared value may be a name.
+    return "".join(pieces) + text[kept_from:]
 
 
 # === Reports: what an agent may report. No I/O. ==================================================
@@ -1599,7 +1627,7 @@ def split_marker(rest: str) -> Words | None:
         text, step = unwrapped(text[: label.start()]), unwrapped(label["step"])
     if not text:
         return None
-    text = redact(text)
+    text = redact(text[:MAX_TO_REDACT])
     if len(text) > MAX_TEXT:
         text = text[: MAX_TEXT - 1] + "…"
     return Words(kind="intent", text=text, step=redact(step))
@@ -2709,7 +2737,7 @@ def agent_name(*candidates: object) -> str:
     for agent in AGENTS.values():
         if name.lower() in (agent.name, *agent.clients):
             return agent.name
-    return redact(name).lower()[:MAX_LABEL]
+    return redact(name[:MAX_TO_REDACT]).lower()[:MAX_LABEL]
 
 
 def path_in(agent: Agent, path: str) -> str:

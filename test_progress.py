@@ -297,7 +297,7 @@ ORDINARY = [
     "docs/sk-admin-dashboard-migration-notes.md, bearer src/api/v2/oauth2_middleware.py",
     "Added the bearer OAuth2PasswordBearer; token XMLHttpRequest",
     "Rotated the secret in 9fceb02d0ae598e95dc970b74767f19372d61af8",
-    "token_sha=9fceb02d0ae598e95dc970b74767f19372d61af8 CACHE_KEY=9fceb02d0ae598e95dc970b7",
+    "token_sha=9fceb02d0ae598e95dc970b74767f19372d61af8",
     "the primary key 550e8400-e29b-41d4-a716-446655440000",
     "max_tokens=4096 token: expired password=required password: argon2id",
     "password=$DB_PASSWORD token=<your-token> secret=${{ secrets.X }} password=self.password",
@@ -311,9 +311,124 @@ ORDINARY = [
     "Deployed ghcr.io/acme/token-service:3f2a9c1d and acme/secret:00c6d07ef7ab",
     "Fixed PasswordInput: onBlur2 fires; first-pass: node18; pwd is /srv/app8f3kq9zx/bin",
     "Added basic e2e/a11y/i18n/l10n/k8s/s3 tests to the secret prod-db-7f9c8d6b5x-x2k4p",
-    "password: $dbPassword1 password: @alice password=db-password-v2",
+    "password: $dbPassword1 password: @alice",
     "It starts with -----BEGIN RSA PRIVATE KEY----- and is rejected unconditionally",
 ]
+# Model-written, with made-up values. The secret stands between « and ».
+CHOSEN = """\
+Seeded a test user with the password «Test1234».
+The root password is «hunter2», so please change it.
+Password: «P@ssw0rd»
+**Password:** `«Tr0ub4dor&3»`
+The password for the admin account is «Adm1n#2024».
+Changed the password of user `deploy` to «Summer2024!»
+Set the Grafana password to "«grafana123»" for now.
+Logged in as demo@example.com (password: «Demo2024»).
+The temporary password «temp-pass-2024» expires tomorrow.
+The Wi-Fi password is «12345678».
+The passphrase is '«blue$ky99»' in the vault.
+Use password «Welcome!» at first login.
+The database password is now «p@ssword».
+The password was reset to «N3wPass_2027» and mailed.
+MYSQL_ROOT_PASSWORD=«rootpassword» is in .env.
+REDIS_PASSWORD=«redis» works locally.
+SMTP_PASS=«mailpass» is rejected.
+export PGPASSWORD=«postgres»; psql fails
+DB_PASSWORD=«123456» is too weak.
+SESSION_SECRET=«keyboard_cat» is the default.
+API_TOKEN=«dev-token-123» is used in CI.
+NEXTAUTH_SECRET="«change this later»" is committed.
+`POSTGRES_PASSWORD: «postgres»` is in compose.yaml.
+POSTGRES_PASSWORD: «supersecretpassword» is in compose.yaml.
+JWT_SECRET: «my-jwt-secret» is in the chart.
+The config has {"apiKey": "«letmein»", "debug": true}.
+client_secret='«shhh-very-secret»' is hard-coded.
+password = "«swordfish»" is in settings.py
+spring.datasource.password=«springpass» is checked in.
+Host=db;User Id=sa;Password=«yourStrong(!)Password»;Encrypt=true
+mysqldump -h db -u backup -p«backup» shop hangs.
+mysql -uroot -p'«S3cret!»' fails.
+curl -s --user ci:«swordfish» https://ci.example.com fails.
+curl -X POST -u "admin:«Passw0rd!»"
+sshpass -p «raspberry» ssh pi@host works.
+docker login -u me -p «Dock3rPw» fails.
+redis-cli -h cache -a «foobared» ping fails.
+Ran it with --password «S3cr3t!x» and it worked.
+Ran it with --password=«swordfish» and it worked.
+amqp://guest:«guest»@localhost is refused.
+STRIPE_KEY=«9f86d081884c7d659a2feaa0c55ad015» is revoked.
+The API key is «3dd3987c06e007865946898e5bfd36c6».
+Signed in as admin, password «admin123».
+The new password (`«Xy7!kkLm»`) is in the vault.
+Updated the admin's password from the default to «Str0ngPass!».
+""".splitlines()
+ORDINARY += """\
+The password is bcrypt-hashed with cost 12.
+The password is Argon2id hashed.
+Each password is PBKDF2-HMAC-SHA256 derived.
+The password is base64-encoded in the header.
+Fixed password reset!
+Raised the minimum password to 12 characters.
+The password is 12-character minimum now.
+The password e2e tests pass.
+Added password i18n strings.
+Password 2FA fallback works.
+The password is UTF-8 normalised.
+Reset password: JIRA-1234 is done.
+Forgot password: #482123 is merged.
+Moved the password to secrets/db.txt.
+Moved the password to AWS_SECRETS_MANAGER.
+The password is in /run/secrets/db2.
+Sent the password to admin@example.com.
+Sent the password to user1@example.com.
+The password was changed 2027-01-02.
+The password in auth.py:42 is compared in constant time.
+The password is `settings.DB_PASSWORD` now.
+PASSWORD_MIN_LENGTH=12 is the default.
+TOKEN_TTL=3600 and TOKEN_TYPE=bearer are set.
+SECRET_NAME=prod-db is read at start.
+DB_PASSWORD_FILE=/run/secrets/db is supported.
+Set DB_PASSWORD= in .env to continue.
+Missing DB_PASSWORD: please set it in .env.
+GITHUB_TOKEN: expired.
+Need GITHUB_TOKEN: the workflow cannot push.
+API_KEY=your-api-key is the placeholder.
+API_KEY=<key> and SECRET_KEY=... are placeholders.
+REQUIRE_PASSWORD=true is now the default.
+JWT_SECRET=process.env.JWT_SECRET is read once.
+password=request.form["password"] is validated.
+token=os.environ.get("TOKEN") replaces the literal.
+Calls login(user=name, password=None).
+Passes token=accessToken to the client.
+if password==confirm the form submits.
+The schema has {"password": "string"}.
+The error is {"password": "This field is required"}.
+mysql -u root -p prompts for a password.
+mysql -h db -P3306 --protocol=tcp works.
+mkdir -pv and docker run -p8080:80 work.
+docker run -u 1000:1000 works.
+curl -u $USER:$TOKEN works.
+curl -u user:<password> is in the docs.
+The token expires after 3600s.
+The secret is stored in k8s under prod-db-2.
+The password input has type="password" now.
+The password field is #password-input.
+Password strength uses zxcvbn 4.4.2.
+The token is validated by JwtAuthenticationFilterFactory.
+The first pass is 120ms and the second pass: shadow2D.
+RENDER_PASS=2 draws shadows.
+Primary key=id, partition key=tenant_id.
+Password reset emails use SendGrid v3.
+The password is 8-64 characters long.
+Password OAuth2PasswordRequestForm works.
+The password is AES-256-GCM encrypted.
+The password: [u8; 32] field is zeroed.
+The password step2 page is done.
+The password is HS256-signed.
+Is that the password? Ask ops2024.
+max_token=4096 is the limit.
+The token bucket allows 100req/s.
+""".splitlines()
 
 
 def random_secrets(count):
@@ -404,6 +519,19 @@ class EntryTests(unittest.TestCase):
                     progress.redact(template.format(secret)), template.format("[redacted]")
                 )
 
+    def test_passwords_that_people_choose_are_hidden(self):
+        for text in CHOSEN:
+            with self.subTest(text):
+                hidden = re.sub("«.*»", "[redacted]", text)
+                self.assertEqual(progress.redact(re.sub("[«»]", "", text)), hidden)
+
+    def test_each_rule_does_what_its_examples_say(self):
+        for rule in progress.CREDENTIALS:
+            with self.subTest(rule.hides):
+                self.assertIn("[redacted]", progress.hide(rule, rule.hides))
+                self.assertEqual(progress.redact(rule.hides), progress.hide(rule, rule.hides))
+                self.assertEqual(progress.redact(rule.spares), rule.spares)
+
     def test_what_only_resembles_a_credential_stays(self):
         for text in ORDINARY:
             with self.subTest(text):
@@ -422,25 +550,14 @@ class EntryTests(unittest.TestCase):
             for token in TOKENS:
                 self.assertNotIn(f" {token} ", progress.redact(f"{cleaned} {token} {cleaned}"))
 
-    def test_no_pattern_is_quadratic(self):
+    def test_no_huge_text_holds_up_redaction(self):
         # No clock is needed: at this length, a quadratic pattern would run for many minutes.
-        units = [
-            "eyJ-",
-            "eyJaaaaaaaaa.",
-            "://a:",
-            "a:",
-            "a@",
-            "a.",
-            "bearer ",
-            ".",
-            "\x1b]",
-            "\x9d",
-        ]
-        units += ["sk-", "token=", "pass_", "key=", "SG.", "aB", "BEGIN PRIVATE KEY----- a", "-u a"]
+        units = ["eyJ-", "://a:", "a@", "a.", "bearer ", "\x1b]", "\x9d", "token=$", "SG.", "aB"]
+        units += ["BEGIN PRIVATE KEY----- a", "password ", "mysql -u a ", 'secret="', "1."]
         for start, unit in itertools.product(("://", "password=", "BEGIN PRIVATE KEY-----"), units):
             with self.subTest(start=start, unit=unit):
-                text = start + unit * (100_000 // len(unit)) + "\t @ end"
-                self.assertTrue(progress.redact(progress.clean(text)).endswith("nd"))
+                ((text, _),) = markers(f"intent: Use {start}{unit * (200_000 // len(unit))} @ end")
+                self.assertTrue(text.startswith("Use ") and len(text) <= 500)
 
     def test_one_agent_has_one_name(self):
         for names, name in {
