@@ -1496,6 +1496,7 @@ class Journal:
                 """UPDATE conversations SET last_entry = 0 WHERE last_entry
                 AND NOT EXISTS (SELECT 1 FROM entries WHERE conversation = conversations.id)"""
             )
+            run("DELETE FROM announcements WHERE is_claimed")  # They hold checksums of the words.
             self.conversations.forget_what_is_over()
         try:
             self.database.compact()
@@ -1520,6 +1521,7 @@ THINKING = r"(?i)<(think|thinking|thought|reasoning)>"
 # The keyword, as in `## **Intent:** Fix it`. `intent:x` and `intent://` are code.
 MARKER = r"""(?x) (?P<lead> [^A-Za-z]{0,24} ) (?i:intent) (?P<closed> [*_`>]{0,3} ) \s? [:：]
     (?= [*_`<]{0,3} (?: \s | [^\x00-\x7f] | [A-Za-z]\S*\s\S ) ) (?P<rest> .* )"""
+PLAIN_MARKER = r"[*_`<]*intent"  # Further down a message, as in a review, any other form is prose.
 # A step, as in `Fix it (Parser)`, `Fix it *(Parser)*.` or `修复（解析）`, but not in `parse(x)`.
 FINAL_LABEL = r"""(?x) (?: ^ | \ | (?<=[^\x00-\u2fff]) | (?=（) ) (?P<emphasis> [*_`]{0,3} )
     [(（] (?P<step> (?: [^()（）] | \([^()]*\) )+ ) [)）] (?P=emphasis)
@@ -1534,7 +1536,9 @@ PLACEHOLDER = rf"""(?x) [\W_]* | [<[{{] (?: (?i: {TEMPLATE_WORD} )
 class MarkerParser:
     """Reads one message, or one stream, in pieces that end where a line ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, opening: int = 3) -> None:
+        self.opening = opening  # The lines of text in which a marker may take any form.
+        self.lines_read = 0
         self.block_end = ""  # The pattern that ends the code or reasoning which is being skipped.
         self.in_list = False
 
@@ -1547,10 +1551,13 @@ class MarkerParser:
                 yield marker
 
     def read(self, line: str) -> Words | None:
+        self.lines_read += bool(line.strip())
         if self.block_end:
             end = re.search(self.block_end, line)
             if not end:
                 return None
+            if end[0].endswith(">"):  # The message begins after its reasoning.
+                self.lines_read = int(bool(line[end.end() :].strip()))
             self.block_end, line = "", line[end.end() :]
         content = line.lstrip(" \t")
         if not content:
@@ -1574,7 +1581,8 @@ class MarkerParser:
         elif thinking:
             self.block_end = f"(?i)^.*</{thinking[1]}>"
             return self.read(content)
-        return marker
+        is_in_form = self.lines_read <= self.opening or re.match(PLAIN_MARKER, content)
+        return marker if is_in_form else None
 
 
 def last_drawn(line: str) -> str:
@@ -3382,7 +3390,8 @@ def watch(journal: Journal, source: Source) -> None:
             write_out(chunk)
             yield chunk
 
-    filer, parser = threading.Thread(target=file_batches, daemon=True), MarkerParser()
+    filer = threading.Thread(target=file_batches, daemon=True)
+    parser = MarkerParser(opening=sys.maxsize)  # A stream does not show where a message opens.
     filer.start()
     with suspension_put_off():  # So Ctrl-Z goes to the filer, which knows when it has the lock.
         try:

@@ -1092,15 +1092,32 @@ PROSE = [
 ]
 
 
-def markers(text):
-    return [(marker.text, marker.step) for marker in progress.MarkerParser().feed(text)]
+def markers(text, **options):
+    return [(marker.text, marker.step) for marker in progress.MarkerParser(**options).feed(text)]
 
 
 class MarkerTests(unittest.TestCase):
     def test_markers_as_models_write_them(self):
         for text in MARKERS:
             with self.subTest(text):
-                self.assertEqual(markers(f"Before.\n{text}\nAfter."), [("Fix it", "Parser")])
+                self.assertEqual(
+                    markers(f"Before.\n{text}\nAfter.", opening=9), [("Fix it", "Parser")]
+                )
+
+    def test_far_down_a_message_only_the_plain_form_is_a_marker(self):
+        two, three = "## Review\n\nI read it.\n\n", "## Review\n\nI read it.\n\nIt passes.\n\n"
+        for text, count in {
+            two + "**Intent:** Fix it": 1,
+            f"<think>\n{three}</think>\n{two}🎯 Intent: Fix it": 1,
+            three + "**Intent:** The change makes retries safe.": 0,
+            three + "Intent: to be safe": 0,
+            three + "## intent: a heading": 0,
+            "```\na\nb\n```\nIntent: to be safe": 0,
+            three + "intent: Fix it": 1,
+            three + "**intent:** Fix it": 1,
+        }.items():
+            with self.subTest(text):
+                self.assertEqual(len(markers(text)), count)
 
     def test_what_is_not_a_marker(self):
         for text in [*PROSE, "```\r\nintent: never closed\r\n", progress.INSTRUCTION]:
@@ -1113,7 +1130,7 @@ class MarkerTests(unittest.TestCase):
             paragraphs = chance.choices(MARKERS + PROSE, k=6)
             count = sum(paragraph in MARKERS for paragraph in paragraphs)
             text = "\n\nThen:\n\n".join(paragraphs).replace("\n", chance.choice(["\n", "\r\n"]))
-            self.assertEqual(markers(text), [("Fix it", "Parser")] * count, text)
+            self.assertEqual(markers(text, opening=99), [("Fix it", "Parser")] * count, text)
 
     def test_only_a_final_short_label_is_the_step(self):
         for text, expected in {
@@ -1734,9 +1751,12 @@ class TranscriptTests(Chats):
 
     def test_a_hook_and_watch_find_the_same_markers_and_hide_the_same_secrets(self):
         texts = [template.format(random_secrets(1)[0]) for template in SECRETS] + ORDINARY
-        message = "\n\nThen:\n\n".join(MARKERS + PROSE + [f"intent: Use {t} now" for t in texts])
-        Chat(self).say(message).hook("Stop")
-        self.ok("watch", input=message)
+        messages = MARKERS + PROSE + [f"intent: Use {text} now" for text in texts]
+        chat = Chat(self)
+        for message in messages:
+            chat.say(message)
+        chat.hook("Stop")
+        self.ok("watch", input="\n\nThen:\n\n".join(messages))
         hidden = [template.format("[redacted]") for template in SECRETS] + ORDINARY
         expected = ["Fix it"] * len(MARKERS) + [f"Use {text} now" for text in hidden]
         self.assertEqual(self.stored(), expected * 2)
@@ -2152,6 +2172,13 @@ class ConversationTests(Chats):
             self.assertIn(b"session-1", self.everything_stored())
             end(chat)
             self.assertNotRegex(self.everything_stored(), b"session-1|shop")
+
+    def test_no_checksum_of_a_report_outlasts_its_deletion(self):
+        Chat(self).start("Fix it").report(*REPORT.values())
+        checksum = progress.fingerprint(REPORT).to_bytes(4, "big")
+        self.assertIn(checksum, self.everything_stored())
+        self.ok("delete", "2")
+        self.assertNotIn(checksum, self.everything_stored())
 
     def test_a_projects_path_goes_with_its_last_entry(self):
         chat = Chat(self)
