@@ -183,7 +183,7 @@ STAND_IN = r"""(?x)
 """
 CODE_OR_PATH = r"""(?x)
       [A-Za-z_.:]+ (?:\d\d?[a-z]+)? [([<] (?![!@\#%^])       # env.get(…), Vec<u8>
-    | [A-Z]+(?:_[A-Z]+)+(?:_\d)?$                            # DB_PASS_2
+    | [A-Z]+(?:_[A-Z]+)+ (?: (?:_\d)?$ | = )                 # DB_PASS_2, MIN_LENGTH=12
     | [A-Za-z_][\w-]*(?:[./@][\w-]+)*\.[A-Za-z_]+(?::\d+)?$  # self.password, a/b.py:12, a@b.org
     | [~.]*/ | \w+:// | arn: | --?[a-z] | \d{1,3}$           # ./a/path, an address, --flag, 12
 """
@@ -354,7 +354,7 @@ CREDENTIALS = (
         hides="a token for the billing service: q7x9Zk3vQp2Lm8Rt5Wn4Yb6c",
         spares="the secret in 9fceb02d0ae598e95dc970b74767f19372d61af8",
         clues=[*CLUES, "-u", "@"],
-        pattern=rf"""(?: {SECRET} (?! \w{{0,30}} (?:_|(?=[A-Z][a-z])) (?i:id|hash|sha|digest|name)\b )
+        pattern=rf"""(?: {SECRET} (?!\w{{0,30}} (?:_|(?=[A-Z][a-z])) (?i:id|hash|sha|digest|name)\b)
               \w{{0,30}} (?: :?\ [\w'-]{{1,19}} ){{0,6}}? [^\w,;./-]{{1,5}} (?:b")?
             | (?i:key|[?&]sig|signature)= | (?i:authorization):[ ] | ://(?=[\w-]{{20,200}}@)
             ) (?P<secret> [\w+/%-]{{20,2000}}=* )""",
