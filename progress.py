@@ -1297,7 +1297,8 @@ class Conversations:
         with self.database.transaction(write=False):
             conversations = self.where(
                 f"""id IN (
-                SELECT id FROM conversations WHERE state != 'ended' AND heard_ms > :now - {SILENCE}
+                SELECT id FROM conversations INDEXED BY unended_conversations
+                    WHERE state != 'ended' AND heard_ms > :now - {SILENCE}
                 UNION SELECT conversation {new} CROSS JOIN conversations AS own
                     ON own.id = conversation
                     AND (entries.id = last_entry OR kind = 'blocked' AND entries.id > answered))""",
