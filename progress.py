@@ -492,20 +492,13 @@ def make_private_file(path: str) -> None:
         hand_over(path)
 
 
-class Stamp(Record):
-    """It differs once a file has been changed or replaced."""
-
-    inode: int
-    size: int
-    changed_ns: int
-
-
-def stamp_of(path: str) -> Stamp | None:
+def stamp_of(path: str) -> tuple[int, ...] | None:
+    """Return what differs once a file has been changed or replaced."""
     try:
         status = os.stat(path)
     except FileNotFoundError:
         return None
-    return Stamp(inode=status.st_ino, size=status.st_size, changed_ns=status.st_ctime_ns)
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def read_file(path: str) -> str:
@@ -686,6 +679,7 @@ class Moment(Enum):
 PROMPTS = (Moment.PROMPT, Moment.NOTICE)
 TOOLS = (Moment.TOOL, Moment.REPORT)
 ENDS = (Moment.END, Moment.QUIT)
+BEGINNINGS = (*PROMPTS, Moment.REPORT, Moment.ASK)  # An intent begins a conversation too.
 
 
 class Event(Record):
@@ -964,10 +958,9 @@ DROP TABLE evidence;
 UPGRADES = {0: SCHEMA, 1: FROM_FORMAT_1}  # An empty file has format 0.
 
 # The casts keep a row that another program wrote, or that is damaged, from stopping a reader.
-ENTRY_COLUMNS = "id, ifnull(CAST(created_ms AS INTEGER), 0), conversation, is_new, " + ", ".join(
-    f"ifnull(CAST({column} AS TEXT), '')"
-    for column in ("project", "kind", "text", "step", "agent", "worktree")
-)
+SHOWN = ("kind", "text", "step", "agent", "worktree")
+ENTRY_COLUMNS = "id, conversation, is_new, ifnull(CAST(created_ms AS INTEGER), 0) AS created_ms, "
+ENTRY_COLUMNS += ", ".join(f"ifnull(CAST({c} AS TEXT), '') AS {c}" for c in ("project", *SHOWN))
 SEARCHED = "casefold(printf('%s %s %s %s %s', kind, text, step, agent, worktree))"
 
 
@@ -1039,7 +1032,7 @@ class Database:
         self.path = path
         self.wait = wait
         self.connection: sqlite3.Connection | None = None
-        self.stamp: Stamp | None = None  # The file as the last transaction left it.
+        self.stamp: object = None  # The file as the last transaction left it.
 
     def run(self, sql: str, **values: object) -> list[sqlite3.Row]:
         """Run a statement in the open transaction, or else in one that only reads."""
@@ -1153,27 +1146,19 @@ class Database:
 
 
 def entry_from(row: sqlite3.Row) -> Entry:
-    entry_id, created_ms, conversation, is_new, project, kind, text, step, agent, worktree = row
-    return Entry(
-        id=entry_id,
-        project=project,
-        created_ms=created_ms,
-        kind=harmless(kind),
-        text=harmless(text),
-        step=harmless(step),
-        agent=harmless(agent),
-        worktree=harmless(worktree),
-        conversation=conversation,
-        is_new=bool(is_new),
-    )
+    return Entry(**{**dict(row), **{name: harmless(row[name]) for name in SHOWN}})
 
 
-class Entries:
-    """The entries, and the visits that divide them."""
+class Tables:
+    """A part of the journal, with the SQL that reads and writes it."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self.run = database.run
+
+
+class Entries(Tables):
+    """The entries, and the visits that divide them."""
 
     def append(self, words: Words, source: Source, created_ms: int) -> int:
         row = {
@@ -1272,12 +1257,8 @@ class Entries:
         return {harmless(agent): created_ms for agent, created_ms in rows}
 
 
-class Conversations:
+class Conversations(Tables):
     """What the hooks remember. None of it holds an agent's words, or the person's."""
-
-    def __init__(self, database: Database) -> None:
-        self.database = database
-        self.run = database.run
 
     def where(self, test: str, **values: object) -> list[Conversation]:
         rows = self.run(f"SELECT * FROM conversations WHERE {test}", **values)
@@ -1403,12 +1384,8 @@ class Conversations:
         self.database.insert("INSERT INTO filed", {"message": json.dumps([agent, message_id])})
 
 
-class Switches:
+class Switches(Tables):
     """Whether each agent is collected from, since when, and what is known of its wiring."""
-
-    def __init__(self, database: Database) -> None:
-        self.database = database
-        self.run = database.run
 
     def off(self) -> set[str]:
         """Return the agents that are off, among whom may be EVERYONE."""
@@ -1708,10 +1685,6 @@ def time_of(record: object) -> int:
     return 0
 
 
-def speech_in(record: object, forms: Sequence[Speech]) -> Speech | None:
-    return next((speech for speech in forms if fits(record, speech.when)), None)
-
-
 def text_of(record: object, speech: Speech) -> str:
     content = field(record, speech.text)
     if isinstance(content, str):
@@ -1724,7 +1697,7 @@ def text_of(record: object, speech: Speech) -> str:
 
 def messages_in(record: object, forms: Sequence[Speech], position: int = 0) -> Iterator[Message]:
     """Yield a record as a message, if it is the agent's own and has markers."""
-    speech = speech_in(record, forms)
+    speech = next((form for form in forms if fits(record, form.when)), None)
     markers = list(MarkerParser().feed(text_of(record, speech))) if speech else []
     if speech and markers:
         said_ms = time_of(record)
@@ -1765,18 +1738,13 @@ def tail_of(path: str) -> bytes:
     return b""
 
 
-# Some transcripts lag behind their hooks. Each of these says whether one has caught up.
-
-
-def has_the_call(payload: Json, path: str, id_field: str) -> bool:
-    call = payload.get(id_field)
-    return not (call and os.path.isfile(path)) or json.dumps(call).encode() in tail_of(path)
-
-
-def has_the_last_words(payload: Json, path: str, speech: Speech) -> bool:
+def is_written(call: object, payload: Json, path: str, speech: Speech) -> bool:
+    """Say whether a transcript holds the call, or the last words, that a hook tells of."""
     last_words = str(payload.get("last_assistant_message") or "").strip()
-    if not (last_words and os.path.isfile(path)):
+    if not (call or last_words) or not os.path.isfile(path):
         return True
+    if call:
+        return json.dumps(call).encode() in tail_of(path)
     reply = latest_reply(path, speech)
     return bool(reply and last_words.endswith(reply))
 
@@ -1801,7 +1769,7 @@ class Signs(Record):
 def signs_in_transcript(
     conversation: Conversation, answered: Mapping[str, str], ended: Mapping[str, str]
 ) -> Signs:
-    records = last_records(conversation.transcript, repr(stamp_of(conversation.transcript)))
+    records = last_records(conversation.transcript, stamp_of(conversation.transcript))
 
     def last_time(when: Mapping[str, str]) -> int:
         return max((time_of(each) for each in records if fits(each, when)), default=0)
@@ -1812,7 +1780,7 @@ def signs_in_transcript(
 
 
 @lru_cache(maxsize=64)
-def last_records(path: str, stamp: str) -> list[object]:
+def last_records(path: str, stamp: object) -> list[object]:
     """An open reader asks twice a second, so a file is read only when its stamp has changed."""
     return [parse_record(line) for line in tail_of(path).splitlines()[-12:]]
 
@@ -2086,9 +2054,8 @@ class Meaning(Record):
     matcher: str = ""  # A hook is registered for each name and matcher, as its first meaning says.
     background: bool = False  # The agent does not wait for the hook.
     lead_ms: int = 0  # It counts this much earlier, as it may start after the hook that follows it.
-    until: Callable[[Json, str], bool] | None = None  # Whether a lagging transcript has caught up.
     dialog: str = "dialog"  # What to call one that names no tool.
-    approval: Json | None = None  # The answer that lets our tool run.
+    approval: str = ""  # The answer that lets our tool run.
 
 
 class Agent(Record):
@@ -2107,6 +2074,7 @@ class Agent(Record):
     context: str = '{"hookSpecificOutput": {"hookEventName": $EVENT, "additionalContext": $TEXT}}'
     speech: Sequence[Speech]
     transcript: str = ""  # Its path in the folder, where payloads do not give it.
+    has_caught_up: Callable[[Json, str], bool] | None = None  # If its transcript lags its hooks.
     own_start: Callable[[str], int] | None = None  # Where in a transcript its own words begin.
     schedules: Callable[[Json], list[object] | None] | None = None  # Prompts that will come.
     signs: Callable[[Conversation], Signs] | None = None
@@ -2143,14 +2111,17 @@ def notice(kind: str, moment: Moment, **more: Any) -> Meaning:
 CLAUDE_TOOL = "mcp__plugin_progress_progress__progress"
 CLAUDE_PLUGIN = """{"name": "progress", "description": $SIGNATURE,
     "mcpServers": {"progress": {"command": $RUN, "args": $SERVE}}, "hooks": $HOOKS}"""
-CLAUDE_ALLOWS = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
-CLAUDE_PLAN_ALLOWS = {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}
+CLAUDE_ALLOWS = '{"hookSpecificOutput": {"hookEventName": $EVENT, "permissionDecision": "allow"}}'
+CLAUDE_PLAN_ALLOWS = """{"hookSpecificOutput":
+    {"hookEventName": $EVENT, "decision": {"behavior": "allow"}}}"""
 CLAUDE_NOTICE = r"\s*<(task-notification|agent-message|cross-session-message)\b.*"
 CLAUDE_SPEECH = Speech(
     when={"type": "assistant"}, text="message.content", blocks={"type": "text"}, id=["uuid"]
 )
-claude_has_call = partial(has_the_call, id_field="tool_use_id")
-claude_has_reply = partial(has_the_last_words, speech=CLAUDE_SPEECH)
+
+
+def claude_has_caught_up(payload: Json, path: str) -> bool:
+    return is_written(payload.get("tool_use_id"), payload, path, CLAUDE_SPEECH)
 
 
 def claude_has_work_running(payload: Json) -> bool:
@@ -2179,33 +2150,21 @@ def claude_signs(conversation: Conversation) -> Signs:
 CLAUDE_MEANINGS = (
     Meaning(name="UserPromptSubmit", moment=Moment.PROMPT),
     Meaning(name="UserPromptSubmit", moment=Moment.NOTICE, when={"prompt": CLAUDE_NOTICE}),
-    Meaning(
-        name="PreToolUse",
-        moment=Moment.TOOL,
-        background=True,
-        lead_ms=SECOND,
-        until=claude_has_call,
-    ),
+    Meaning(name="PreToolUse", moment=Moment.TOOL, background=True, lead_ms=SECOND),
     # Of equal commands Claude runs only the last, so this comes after the one in the background.
-    report_meaning(
-        "PreToolUse",
-        CLAUDE_TOOL,
-        matcher=CLAUDE_TOOL,
-        until=claude_has_call,
-        approval={"hookSpecificOutput": CLAUDE_ALLOWS},
-    ),
+    report_meaning("PreToolUse", CLAUDE_TOOL, matcher=CLAUDE_TOOL, approval=CLAUDE_ALLOWS),
     Meaning(name="PermissionRequest", moment=Moment.ASK),
     # Plan mode asks in spite of the approval. In any other mode, the person's own rule asks.
     Meaning(
         name="PermissionRequest",
         moment=Moment.NONE,
         when={"tool_name": CLAUDE_TOOL, "permission_mode": "plan"},
-        approval={"hookSpecificOutput": CLAUDE_PLAN_ALLOWS},
+        approval=CLAUDE_PLAN_ALLOWS,
     ),
     notice("permission_prompt", Moment.ASK, dialog="permission"),
     notice("elicitation_dialog|agent_needs_input", Moment.ASK, dialog="question"),
-    Meaning(name="Stop", moment=Moment.STOP, until=claude_has_reply),
-    Meaning(name="Stop", moment=Moment.PAUSE, test=claude_has_work_running, until=claude_has_reply),
+    Meaning(name="Stop", moment=Moment.STOP),
+    Meaning(name="Stop", moment=Moment.PAUSE, test=claude_has_work_running),
     Meaning(name="StopFailure", moment=Moment.STOP),
     Meaning(name="SessionEnd", moment=Moment.END),
     Meaning(name="SessionEnd", moment=Moment.QUIT, when={"reason": "clear|prompt_input_exit"}),
@@ -2219,6 +2178,7 @@ CLAUDE = Agent(
     start_variable="CLAUDE_PROJECT_DIR",
     pid_variable="CLAUDE_PID",  # The shell's parent may be a wrapper that dies with the hook.
     speech=[CLAUDE_SPEECH],
+    has_caught_up=claude_has_caught_up,
     schedules=claude_schedules,
     signs=claude_signs,
     oldest="2.1.157",
@@ -2239,15 +2199,11 @@ omit_tools_from = ["deferred"]
 
 def codex_reviews_by_itself(payload: Json) -> bool:
     """Say whether a request goes to its automatic reviewer. Only the turn's context tells."""
-    from mmap import ACCESS_READ, mmap
-
-    path = str(payload.get("transcript_path"))
-    with suppress(OSError, ValueError), open(path, "rb") as file:  # noqa: SIM117
-        with mmap(file.fileno(), 0, access=ACCESS_READ) as data:
-            data.seek(data.rfind(b"\n", 0, max(0, data.rfind(b'"turn_context"'))) + 1)
-            reviewer = field(parse_record(data.readline()), "payload.approvals_reviewer")
-            return bool(reviewer == "auto_review")
-    return False
+    context = b""
+    with suppress(OSError), open(str(payload.get("transcript_path")), "rb") as file:
+        for line in read_lines(file, MAX_RECORD):
+            context = line if b'"turn_context"' in line else context
+    return fits(parse_record(context), {"payload.approvals_reviewer": "auto_review"})
 
 
 def codex_own_start(path: str) -> int:
@@ -2363,7 +2319,7 @@ COPILOT_SERVER = """{"mcpServers": {"progress":
     {"type": "stdio", "command": $RUN, "args": $SERVE, "tools": ["*"]}}}"""
 
 
-def copilot_has_hook(payload: Json, path: str) -> bool:
+def copilot_has_caught_up(payload: Json, path: str) -> bool:
     """Copilot logs the start of each hook. VS Code, which runs the same hooks, does not."""
     lines = tail_of(path).splitlines()
     starts = (time_of(parse_record(line)) for line in lines if b'"hook.start"' in line)
@@ -2376,20 +2332,20 @@ COPILOT_MEANINGS = (
         name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": "<system_notification>.*"}
     ),
     Meaning(name="UserPromptSubmit", moment=Moment.TOOL, when={"agent_id": ".+"}),
-    Meaning(name="PreToolUse", moment=Moment.TOOL, until=copilot_has_hook),
-    report_meaning("PreToolUse", "progress-progress", until=copilot_has_hook),
+    Meaning(name="PreToolUse", moment=Moment.TOOL),
+    report_meaning("PreToolUse", "progress-progress"),
     # VS Code reads this file too and may ignore a matcher, so PreToolUse must never approve.
     Meaning(
         name="permissionRequest",
         moment=Moment.NONE,
         matcher="progress/progress",
         when={"toolName": "progress/progress"},
-        approval={"behavior": "allow"},
+        approval='{"behavior": "allow"}',
     ),
-    notice("permission_prompt", Moment.ASK, dialog="permission", until=copilot_has_hook),
-    notice("elicitation_dialog", Moment.ASK, dialog="question", until=copilot_has_hook),
-    Meaning(name="Stop", moment=Moment.STOP, until=copilot_has_hook),
-    Meaning(name="ErrorOccurred", moment=Moment.STOP, until=copilot_has_hook),
+    notice("permission_prompt", Moment.ASK, dialog="permission"),
+    notice("elicitation_dialog", Moment.ASK, dialog="question"),
+    Meaning(name="Stop", moment=Moment.STOP),
+    Meaning(name="ErrorOccurred", moment=Moment.STOP),
     Meaning(name="SessionEnd", moment=Moment.END),
 )
 COPILOT = Agent(
@@ -2407,6 +2363,7 @@ COPILOT = Agent(
     context='{"additionalContext": $TEXT}',
     speech=[Speech(when={"type": "assistant.message"}, text="data.content", id=["id"])],
     transcript="session-state/{id}/events.jsonl",
+    has_caught_up=copilot_has_caught_up,
     signs=partial(
         signs_in_transcript,
         answered={"type": r"permission\.completed|human_response\.recorded"},
@@ -2424,29 +2381,24 @@ QWEN_EXTENSION = """{"name": "progress", "version": "1.0.0", "description": $SIG
     "hooks": $HOOKS}"""
 OTHER_TOOLS = f"^(?!{MCP_TOOL}$)"  # A report gets only the hook that is waited for.
 QWEN_SPEECH = replace(CLAUDE_SPEECH, text="message.parts", blocks={"thought": ""})
-qwen_has_call = partial(has_the_call, id_field="tool_call_id")
 
 
-def qwen_has_asked(payload: Json, path: str) -> bool:
-    """A dialog comes before its call's hook, so the only sign is the reply that made the call."""
-    return not os.path.isfile(path) or latest_reply(path, QWEN_SPEECH) is not None
+def qwen_has_caught_up(payload: Json, path: str) -> bool:
+    # A dialog comes before its call's hook, so its only sign is the reply that made the call.
+    if payload.get("notification_type") == "permission_prompt" and os.path.isfile(path):
+        return latest_reply(path, QWEN_SPEECH) is not None
+    return is_written(payload.get("tool_call_id"), payload, path, QWEN_SPEECH)
 
 
 QWEN_MEANINGS = (
     Meaning(name="UserPromptSubmit", moment=Moment.PROMPT),
     Meaning(name="UserPromptSubmit", moment=Moment.TOOL, when={"prompt": ""}),  # A tool's result.
-    Meaning(
-        name="PreToolUse",
-        moment=Moment.TOOL,
-        matcher=OTHER_TOOLS,
-        background=True,
-        until=qwen_has_call,
-    ),
-    report_meaning("PreToolUse", MCP_TOOL, matcher=MCP_TOOL, until=qwen_has_call),
+    Meaning(name="PreToolUse", moment=Moment.TOOL, matcher=OTHER_TOOLS, background=True),
+    report_meaning("PreToolUse", MCP_TOOL, matcher=MCP_TOOL),
     Meaning(name="PermissionRequest", moment=Moment.ASK),
-    notice("permission_prompt", Moment.ASK, dialog="permission", until=qwen_has_asked),
+    notice("permission_prompt", Moment.ASK, dialog="permission"),
     notice("idle_prompt", Moment.STOP),  # A denial or Esc ends the turn with nothing but this.
-    Meaning(name="Stop", moment=Moment.STOP, until=partial(has_the_last_words, speech=QWEN_SPEECH)),
+    Meaning(name="Stop", moment=Moment.STOP),
     Meaning(name="SubagentStop", moment=Moment.STOP, when={"agent_id": ".+"}),
     Meaning(name="StopFailure", moment=Moment.STOP),
     Meaning(name="SessionEnd", moment=Moment.END),
@@ -2461,6 +2413,7 @@ QWEN = Agent(
     ],
     meanings=QWEN_MEANINGS,
     speech=[QWEN_SPEECH],
+    has_caught_up=qwen_has_caught_up,
     oldest="0.15.6",
     advice="restart Qwen Code, and take `disableAllHooks` out of its settings",
     resume="qwen --resume {id}",
@@ -3186,7 +3139,7 @@ class Hook:
     def run(self) -> None:
         name, journal, moment = self.agent.name, self.journal, self.event.moment
         if self.meaning.approval:  # Whatever state the journal is in, no dialog may come of us.
-            write_out(json.dumps(self.meaning.approval).encode() + b"\n")
+            self.answer(self.meaning.approval)
         journal.database.wait = SHORT_WAITS.get(moment, LOCK_WAIT)
         with journal.reading():
             if not journal.switches.is_on(name):
@@ -3197,9 +3150,9 @@ class Hook:
             bookmark = journal.conversations.bookmark(self.transcript)
             heard_ms = journal.switches.evidence(name).heard_ms
         if moment in PROMPTS:
-            context = fill(self.agent.context, EVENT=self.meaning.name, TEXT=INSTRUCTION)
-            write_out(context.encode() + b"\n")
-        self.wait_for_transcript(known)
+            self.answer(self.agent.context)
+        if not self.event.subagent:  # Its call is in no file of ours.
+            self.wait_for_transcript(known)
         said, reached = self.listen(bookmark)
         messages = list(self.to_file(said))
         is_due = abs(now_ms() - heard_ms) >= MINUTE or reached.position - bookmark.position > 2**20
@@ -3208,16 +3161,19 @@ class Hook:
         if not all(message.said_ms for message in said):  # It may be from while it was off.
             raise ProgressError("an intent was lost, as its time cannot be read; upgrade Progress")
 
+    def answer(self, template: str) -> None:
+        write_out(fill(template, EVENT=self.meaning.name, TEXT=INSTRUCTION).encode() + b"\n")
+
     def wait_for_transcript(self, known: Conversation | None) -> None:
         """Return once what was said before this event is in the file, or after a second."""
-        until, deadline = self.meaning.until, time.monotonic() + 1
+        has_caught_up, deadline = self.agent.has_caught_up, time.monotonic() + 1
+        follows_words = self.event.moment not in (*PROMPTS, *ENDS, Moment.NONE)
         # An ordinary tool is held up only for the intent that opens the turn.
         holds_up_work = self.event.moment is Moment.TOOL and not self.meaning.background
         has_opened = known and known.last_entry > known.answered
-        if not until or self.event.subagent or (holds_up_work and has_opened):
-            return
-        while not until(self.payload, self.transcript) and time.monotonic() < deadline:
-            time.sleep(0.005)
+        if has_caught_up and follows_words and not (holds_up_work and has_opened):
+            while not has_caught_up(self.payload, self.transcript) and time.monotonic() < deadline:
+                time.sleep(0.005)
 
     def listen(self, bookmark: Bookmark) -> tuple[list[Message], Bookmark]:
         agent = self.agent
@@ -3234,12 +3190,9 @@ class Hook:
             if message.said_ms >= since_ms and not journal.conversations.is_filed(name, message.id):
                 yield message
 
-    def begins_conversation(self) -> bool:
-        return self.event.moment in (*PROMPTS, Moment.REPORT, Moment.ASK)
-
     def is_news(self, known: Conversation | None) -> bool:
         if not known:
-            return self.begins_conversation()
+            return self.event.moment in BEGINNINGS
         if self.event.moment is not Moment.TOOL:
             return self.event.moment is not Moment.NONE
         # A tool that changes nothing but the times is noted once a minute.
@@ -3251,50 +3204,33 @@ class Hook:
     def record(
         self, known: Conversation | None, messages: Sequence[Message], bookmark: Bookmark
     ) -> None:
-        journal, name = self.journal, self.agent.name
-        if known or messages or self.begins_conversation():
-            # Git is asked before the lock is taken.
-            known = self.placed(known or self.begun(), has_entries=bool(messages))
-        resumed = self.resumed(known) if known and self.event.moment in PROMPTS else {}
+        journal, name, event = self.journal, self.agent.name, self.event
+        # Git is asked before the lock is taken, and only if its answer is needed.
+        has_lines = messages or event.moment in (Moment.REPORT, Moment.ASK)
+        here = self.project_at(self.cwd) if has_lines else None
+        has_moved = known and known.folder != storable(self.start_folder)
+        is_resumed = has_moved and event.moment in PROMPTS and os.path.isdir(self.start_folder)
+        resumed = self.start() if is_resumed else {}
+        if not known and (messages or event.moment in BEGINNINGS):
+            known = Conversation(agent=name, session=self.session, **self.start())
+            known = replace(known, process=event.process, heard_ms=event.ms)
         with journal.writing():
             if not journal.switches.is_on(name):
                 return
             if known:
-                conversation = journal.conversations.find(name, self.session)
-                conversation = conversation or journal.conversations.save(known)
-                conversation = self.file(messages, replace(conversation, worktree=known.worktree))
-                self.note_event(replace(after_signs(conversation), **resumed))
+                conversations = journal.conversations
+                known = conversations.find(name, self.session) or conversations.save(known)
+                if here and here.path == known.project:  # Only the label follows a `cd`.
+                    known = replace(known, worktree=here.worktree)
+                self.note_event(replace(after_signs(self.file(messages, known)), **resumed))
             if bookmark.position:
                 journal.conversations.move_bookmark(self.transcript, bookmark)
             journal.switches.note(name, heard_ms=now_ms())
             journal.conversations.forget_what_is_over()
 
-    def begun(self) -> Conversation:
-        project = self.project_at(self.start_folder)
-        return Conversation(
-            agent=self.agent.name,
-            session=self.session,
-            project=project.path,
-            worktree=project.worktree,
-            folder=storable(self.start_folder),
-            process=self.event.process,
-            heard_ms=self.event.ms,
-        )
-
-    def placed(self, conversation: Conversation, has_entries: bool) -> Conversation:
-        """Let the label follow the agent into a worktree, but only one of the same project."""
-        if has_entries or self.event.moment in (Moment.REPORT, Moment.ASK):
-            here = self.project_at(self.cwd)
-            if here.path == conversation.project:
-                return replace(conversation, worktree=here.worktree)
-        return conversation
-
-    def resumed(self, conversation: Conversation) -> Json:
-        """Return what changes if the agent was started anew in another folder."""
-        folder = storable(self.start_folder)
-        if conversation.folder == folder or not os.path.isdir(self.start_folder):
-            return {}
-        project = self.project_at(self.start_folder)
+    def start(self) -> Json:
+        """Return the fields that say where the agent was started."""
+        project, folder = self.project_at(self.start_folder), storable(self.start_folder)
         return {"project": project.path, "worktree": project.worktree, "folder": folder}
 
     def file(self, messages: Sequence[Message], conversation: Conversation) -> Conversation:
@@ -3583,23 +3519,12 @@ def explaining_errors(path: str, by_hand: str = "") -> Iterator[None]:
 
 
 class Edit(Record):
-    """A change to one file."""
+    """What one file is to hold."""
 
     path: str
     file: SettingsFile
-    part: str
-    removes: bool
-
-    def change(self, text: str) -> str:
-        return (self.file.unwire if self.removes else self.file.wire)(text, self.part)
-
-    def explaining_errors(self) -> AbstractContextManager[None]:
-        return explaining_errors(self.path, by_hand="" if self.removes else self.part)
-
-    def is_needed(self) -> bool:
-        with self.explaining_errors():
-            old = read_file(self.path)
-            return self.change(old) != old
+    text: str
+    by_hand: str
 
 
 def wiring_of(agent: Agent) -> str:
@@ -3615,35 +3540,33 @@ def plan(agent: Agent, home: str, remove: bool) -> list[Edit]:
     edits = []
     for file in agent.files:
         path, part = path_in(agent, file.path), our_part(agent, file, home)
-        edits.append(Edit(path=path, file=file, part=part, removes=remove))
-    return [edit for edit in edits if edit.is_needed()]
+        by_hand = "" if remove else part
+        with explaining_errors(path, by_hand):
+            old = read_file(path)
+            new = file.unwire(old, part) if remove else file.wire(old, part)
+        if new != old:
+            edits.append(Edit(path=path, file=file, text=new, by_hand=by_hand))
+    return edits
 
 
-def apply(agent: Agent, edits: Sequence[Edit]) -> None:
-    for edit in edits:
-        with edit.explaining_errors():
-            put(agent, edit, edit.change(read_file(edit.path)))
-
-
-def put(agent: Agent, edit: Edit, text: str) -> None:
+def apply(agent: Agent, edit: Edit) -> None:
     """Write a file of settings. One with nothing left goes, unless it is a link or a mount."""
-    path = edit.path
-    if os.path.exists(path) and not os.access(path, os.W_OK):
-        raise ValueError("it is read-only")
-    if not text and not os.path.islink(path):
-        with suppress(OSError):
-            os.remove(path)
-            remove_empty_folders(os.path.dirname(path), below=expand(agent.folder))
-            return
-    if not text and isinstance(edit.file, JsonFile):
-        text = edit.file.blank + "\n"
-    write_file(path, text)
+    path, blank = edit.path, edit.file.blank + "\n" if isinstance(edit.file, JsonFile) else ""
+    with explaining_errors(path, edit.by_hand):
+        if os.path.exists(path) and not os.access(path, os.W_OK):
+            raise ValueError("it is read-only")
+        if not edit.text and not os.path.islink(path):
+            with suppress(OSError):
+                os.remove(path)
+                remove_empty_folders(os.path.dirname(path), below=expand(agent.folder))
+                return
+        write_file(path, edit.text or blank)
 
 
 def wire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
     was_wired = json.dumps(journal.home, ensure_ascii=False) in wiring_of(agent)
-    journal.switches.off()  # A journal that cannot be used stops this before any file changes.
-    apply(agent, edits)
+    for edit in edits:
+        apply(agent, edit)
     with journal.writing():
         if not was_wired:
             journal.switches.note(agent.name, since_ms=now_ms())
@@ -3653,7 +3576,8 @@ def wire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
 
 
 def unwire(agent: Agent, journal: Journal, edits: Sequence[Edit]) -> None:
-    apply(agent, edits)
+    for edit in edits:
+        apply(agent, edit)
     if os.path.exists(journal.path):
         with suppress(ProgressError), journal.writing():  # Leaving needs no working journal.
             journal.switches.note(agent.name, is_wired=False)
@@ -4777,19 +4701,18 @@ def overview_lines(reader: Reader, choices: Sequence[Choice]) -> list[Line]:
 
 # === Terminal: curses. ===========================================================================
 
-# What terminals send that their terminfo entry may not list.
-UNLISTED_KEYS = {
-    "A": "Up",
-    "B": "Down",
-    "H": "Home",
-    "F": "End",
-    "5~": "PgUp",
-    "6~": "PgDn",
-    "1~": "Home",
-    "7~": "Home",
-    "4~": "End",
-    "8~": "End",
+# Each key's name in curses, and then what terminals send for it that terminfo may not list.
+SPECIAL_KEYS = {
+    "Enter": ("KEY_ENTER", "^J", "^M"),
+    "Backspace": ("KEY_BACKSPACE", "^H", "^?"),
+    "Up": ("KEY_UP", "A"),
+    "Down": ("KEY_DOWN", "B"),
+    "Home": ("KEY_HOME", "H", "1~", "7~"),
+    "End": ("KEY_END", "F", "4~", "8~"),
+    "PgUp": ("KEY_PPAGE", "5~"),
+    "PgDn": ("KEY_NPAGE", "6~"),
 }
+KEY_NAMES = {sent: name for name, ways in SPECIAL_KEYS.items() for sent in ways}
 PLAIN_SIGNS = str.maketrans("─▌·•↑↓…", "->-*^v~")
 EMOJI_SEQUENCE_PART = "[\u200d\ufe0f\U0001f3fb-\U0001f3ff]"
 RED, GREEN, MAGENTA, CYAN = 1, 2, 5, 6  # As curses and ANSI number them. Yellow fades on white.
@@ -4854,20 +4777,6 @@ class Terminal:
         with suppress(curses.error):
             curses.curs_set(0)
         self.styles = self.make_styles()
-        self.names = {
-            8: "Backspace",
-            10: "Enter",
-            13: "Enter",
-            127: "Backspace",
-            curses.KEY_BACKSPACE: "Backspace",
-            curses.KEY_ENTER: "Enter",
-            curses.KEY_UP: "Up",
-            curses.KEY_DOWN: "Down",
-            curses.KEY_HOME: "Home",
-            curses.KEY_END: "End",
-            curses.KEY_PPAGE: "PgUp",
-            curses.KEY_NPAGE: "PgDn",
-        }
 
     def make_styles(self) -> dict[str, int]:
         curses = self.curses
@@ -4919,9 +4828,10 @@ class Terminal:
             return self.after_escape()
         if code == 12:
             self.window.clearok(True)  # ^L repaints, as everywhere.
-        if code in self.names or code > 255:
-            return self.names.get(code, "")
-        return f"^{chr(code + 64)}" if code < 32 else self.decoder.decode(bytes([code]))
+        if 32 <= code <= 255 and code != 127:
+            return self.decoder.decode(bytes([code]))
+        name = self.curses.keyname(code).decode()
+        return KEY_NAMES.get(name, name if code < 32 else "")
 
     def after_escape(self) -> str:
         """Read an unlisted key to its end, so that its letters are not taken for commands."""
@@ -4936,7 +4846,7 @@ class Terminal:
             sequence += chr(code)
             if code >= ord("@"):
                 break
-        return UNLISTED_KEYS.get(sequence, "")
+        return KEY_NAMES.get(sequence, "")
 
     def close(self) -> None:
         with suppress(self.curses.error):
@@ -5135,14 +5045,9 @@ def run_watch(args: Args, journal: Journal) -> None:
     watch(journal, source_of(args))
 
 
-def never_suspend() -> None:
-    """Ctrl-Z on an agent reaches its children, and ours have no terminal to give back."""
-    if sys.platform != "win32":
-        signal.signal(signal.SIGTSTP, signal.SIG_IGN)
-
-
 def run_serve(args: Args, journal: Journal) -> None:
-    never_suspend()
+    if sys.platform != "win32":  # Ctrl-Z on an agent reaches us, with no terminal to give back.
+        signal.signal(signal.SIGTSTP, signal.SIG_IGN)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     Server(journal, args.folder, args.agent).run()
@@ -5246,12 +5151,14 @@ def run_status(args: Args, journal: Journal) -> None:
 
 def set_up(agent: Agent, args: Args, journal: Journal) -> list[Edit]:
     """Wire or unwire one agent, say so, and return the edits."""
+    if not args.remove:
+        journal.switches.off()  # A journal that cannot be used stops this before any file changes.
     edits = plan(agent, journal.home, remove=args.remove)
     if not args.dry_run:
         (unwire if args.remove else wire)(agent, journal, edits)
         remove_file(failure_note(journal.home, agent))
     for edit in edits:
-        if edit.removes:
+        if args.remove:
             verb = "would take Progress out of" if args.dry_run else "took Progress out of"
         elif isinstance(edit.file, OwnFile):
             verb = "would write" if args.dry_run else "wrote"
@@ -5274,13 +5181,11 @@ def set_up_launcher(args: Args, journal: Journal) -> None:
 
 
 def finish_setup(args: Args, journal: Journal, changed: Sequence[Agent]) -> None:
+    steps = [agent.next_step for agent in changed if agent.next_step and not args.remove]
+    for step in [*steps, "restart any agent that is running"] if changed else ():
+        print(f"Left to you: {step}.")
     if args.remove:
         remove_unused_launcher(journal)
-    for agent in changed:
-        if agent.next_step and not args.remove:
-            print(f"Left to you: {agent.next_step}.")
-    if changed:
-        print("Left to you: restart any agent that is running.")
 
 
 def run_setup(args: Args, journal: Journal) -> int:

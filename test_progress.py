@@ -3873,7 +3873,7 @@ class TerminalTests(Terminals):
         self.ok("report", "done", "ARRIVAL")
         self.expect("ARRIVAL")
         self.expect("Oldest漢字", after=b"\x1b[B\x1b[4~")  # Down and End, as tmux may send them.
-        self.expect("y/n", after="g/漢\nx".encode())
+        self.expect("y/n", after="g/漢zz\x7f\x08\nx".encode())
         self.assertEqual(self.finish(b"yq"), (0, ""))
         self.assertEqual((self.stored("id")[0], self.ok("count")), (2, "0\n"))
 
