@@ -184,7 +184,8 @@ STAND_IN = r"""(?x)
 CODE_OR_PATH = r"""(?x)
       [A-Za-z_.:]+ (?:\d\d?[a-z]+)? [([<] (?![!@\#%^])       # env.get(…), Vec<u8>
     | [A-Z]+(?:_[A-Z]+)+ (?: (?:_\d)?$ | = )                 # DB_PASS_2, MIN_LENGTH=12
-    | [A-Za-z_][\w-]*(?:[./@][\w-]+)*\.[A-Za-z_]+(?::\d+)?$  # self.password, a/b.py:12, a@b.org
+    | [A-Za-z_-]+\d?(?:[./][\w-]+)*\.[A-Za-z_]+(?::\d+)?$    # self.password, a/b.py:12
+    | [\w.+-]+@[a-z.-]+\.[a-z]+$                             # a@b.org
     | [~.]*/ | \w+:// | arn: | --?[a-z] | \d{1,3}$           # ./a/path, an address, --flag, 12
 """
 TERMS = r"""(?x) (?<![A-Za-z0-9]) (?:                  # Words in which a digit or a sign is usual:
@@ -251,10 +252,11 @@ TOKEN_START = r"(?: (?<![A-Za-z0-9]) | (?<=\\n) | (?<=%[0-9A-F]{2}) )"  # Also a
 PASSWORD = r"(?<!\d) (?: (?i: pass(?:word|wd|phrase) | \bpwd(?==) ) | _PASS | _PWD? )"
 SECRET = rf"""(?: {PASSWORD} | (?i: secret | (?<!max_)token | (?<=db_)pass
     | (?:api|access|account|app|auth|encryption|licen[cs]e|master|private|secret|signing)[ _-]?key
-    )) (?: _(?:BASE|PROD|STAGING|DEV|TEST|\d) )?"""
+    )) (?: _(?i:base|prod|staging|dev|test|\d) )?"""
 # What stands between a name and its value, as in `password is now "` or `**Token:** `.
 LEADS_TO = r"""[\\"'`*\]]{0,3} (?: \ (?:is|was|now|still|set|reset|changed|to|as|of) ){0,3}
-    (?: \ ?(?:[=:：>(]|:=|=>|->) | \ ) [ *(]{0,3} (?:[b\\]?["'`“‘])?"""
+    (?: \ ?(?:[=:：(]|:=|=>|->) | >(?=[^<]{1,200}</) | (?<=["']),(?=\ ?["']) | \  )
+    [ *(]{0,3} (?:[b\\]?["'`“‘])?"""
 # The next parameter, a tag or an escape ends a value, as a space or a quote does.
 VALUE = r"""(?P<secret> (?: (?! [&;,]\w{1,40}= | </ | \\["'n] ) [!\#-&(-_a-~] ){1,2000} )"""
 OPTIONS = r"(?: \ -\S{1,60} | \ [^\s-]\S{0,60} (?=\ -) ){0,12}?"  # -u root --host db

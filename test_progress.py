@@ -358,6 +358,9 @@ Ran it with --password=«swordfish» and it worked.
 amqp://guest:«guest»@localhost is refused.
 STRIPE_KEY=«9f86d081884c7d659a2feaa0c55ad015» is revoked.
 The API key is «3dd3987c06e007865946898e5bfd36c6».
+The unit has Environment="MQTT_PASSWORD=«br0ker.Pine»" in it.
+Removed secret_key_base: «5d8e2a71c0f94b63a7e1d50c8b3f926e» from the file.
+It has define('DB_PASSWORD', '«Wp!Garden631»'); in it.
 Signed in as admin, password «admin123».
 The new password (`«Xy7!kkLm»`) is in the vault.
 Updated the admin's password from the default to «Str0ngPass!».
@@ -427,6 +430,8 @@ The password step2 page is done.
 The password is HS256-signed.
 Is that the password? Ask ops2024.
 max_token=4096 is the limit.
+The format is postgres://user:<password>@host:5432/name.
+The fields are ("password", "email").
 The token bucket allows 100req/s.
 """.splitlines()
 
