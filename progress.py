@@ -636,6 +636,7 @@ def start_folder(given: str | None) -> str:
 # === Conversations: what a hook does to one, and what is open in it. No I/O. =====================
 
 SILENCE = 3 * DAY  # After this, nobody is likely to be waiting.
+SELF = "self"  # Among those who ask, the agent itself.
 
 
 class Conversation(Record):
@@ -654,7 +655,7 @@ class Conversation(Record):
     turn_ms: int = 0
     heard_ms: int = 0
     dialog_ms: int = 0
-    asker: str = ""
+    askers: str = ""
     about: str = ""
     schedules: str = ""
     last_entry: int = 0
@@ -701,7 +702,8 @@ def after(conversation: Conversation, event: Event) -> Conversation:
     """Return a conversation as an event leaves it."""
     if event.moment is Moment.ASK and conversation.dialog_ms and not event.tool:
         # Some agents tell of a dialog twice, and name nobody the second time.
-        event = replace(event, subagent=conversation.asker, tool=conversation.about)
+        asker = conversation.askers.split()[-1]
+        event = replace(event, subagent="" if asker == SELF else asker, tool=conversation.about)
     if not counts_in(conversation, event):
         return conversation
     changes = {"heard_ms": event.ms, **dialog_after(conversation, event)}
@@ -723,10 +725,17 @@ def counts_in(conversation: Conversation, event: Event) -> bool:
 
 
 def dialog_after(conversation: Conversation, event: Event) -> Json:
+    """Several may ask at once, and each waits until its own next moment."""
+    who = event.subagent or SELF
+    is_restarted = conversation.process and event.process not in ("", conversation.process)
+    is_open = conversation.dialog_ms and not is_restarted
+    others = [each for each in conversation.askers.split() if is_open and each != who]
     if event.moment is Moment.ASK:
-        return {"dialog_ms": event.ms, "asker": event.subagent, "about": event.tool or event.dialog}
-    has_gone_on = event.subagent == conversation.asker and event.ms >= conversation.dialog_ms
-    return {"dialog_ms": 0} if has_gone_on or event.moment in ENDS else {}
+        askers = " ".join([*others, who])
+        return {"dialog_ms": event.ms, "askers": askers, "about": event.tool or event.dialog}
+    if event.moment in ENDS or (not others and event.ms >= conversation.dialog_ms):
+        return {"dialog_ms": 0}
+    return {"askers": " ".join(others)} if event.ms >= conversation.dialog_ms else {}
 
 
 def turn_after(conversation: Conversation, event: Event) -> Json:
@@ -779,14 +788,15 @@ def open_in(conversation: Conversation, entries: Sequence[Entry], now: int) -> I
         if not (goes_on or entry.is_new):
             continue
         settled = max(conversation.answered, last_done.get(entry.step.casefold(), 0))
+        is_here = entry.project == conversation.project  # It may have been resumed in another.
         if entry.kind == "blocked" and entry.id > settled:
             yield replace(entry, tag="waiting", tagged_ms=entry.created_ms)
         elif entry.kind != "intent" or entry.id != conversation.last_entry:
             continue
-        elif dialog_ms:
+        elif dialog_ms and is_here:
             yield replace(entry, tag="waiting", tagged_ms=dialog_ms, dialog=conversation.about)
             return
-        elif is_working:
+        elif is_working and is_here:
             yield replace(entry, tag="working")
         else:
             yield replace(entry, tag="no result", tagged_ms=entry.created_ms)
@@ -865,9 +875,9 @@ CREATE TABLE conversations(
     state TEXT NOT NULL,                -- running, stopped or ended
     turn_ms INTEGER NOT NULL,           -- the last moment of the agent itself
     heard_ms INTEGER NOT NULL,          -- the last moment, a subagent's too
-    dialog_ms INTEGER NOT NULL,         -- when its dialog opened, or 0 if none is open
-    asker TEXT NOT NULL,                -- the subagent whose dialog that is, if any
-    about TEXT NOT NULL,                -- and the name of the tool
+    dialog_ms INTEGER NOT NULL,         -- when its latest dialog opened, or 0 if none is open
+    askers TEXT NOT NULL,               -- who has one open: `self`, and ids of subagents
+    about TEXT NOT NULL,                -- the name of the tool in the latest
     schedules TEXT NOT NULL,            -- checksums of the prompts that will come by themselves
     last_entry INTEGER NOT NULL,        -- 0 while it has none. A deletion does not move it back
     last_report INTEGER NOT NULL,
@@ -926,10 +936,12 @@ DROP TRIGGER entries_are_final;
 DROP INDEX entries_by_project;
 DROP INDEX blocked_by_project;
 DROP INDEX entries_by_agent;
+PRAGMA legacy_alter_table = ON /* or a person's own view would follow the old table */;
 ALTER TABLE entries RENAME TO old_entries;
 ALTER TABLE filed RENAME TO old_filed;
 {SCHEMA}
-INSERT INTO entries SELECT old_entries.*, conversation, id > ifnull(seen_id, 0) FROM old_entries
+INSERT INTO entries SELECT old_entries.*, (SELECT id FROM sessions WHERE id = conversation),
+    id > ifnull(seen_id, 0) FROM old_entries
     LEFT JOIN origins ON entry = id LEFT JOIN visits USING (project) ORDER BY id;
 DELETE FROM sqlite_sequence WHERE name = 'entries';
 UPDATE sqlite_sequence SET name = 'entries' WHERE name = 'old_entries';
@@ -937,7 +949,7 @@ REPLACE INTO projects SELECT project, seen_id, visited_ms FROM visits
     WHERE project IN (SELECT path FROM projects);
 INSERT INTO conversations SELECT id, agent, session, project, worktree, folder, '', '', '',
     replace(state, 'asking', 'running'), state_ms, heard_ms,
-    (state = 'asking') * state_ms, '', 'dialog', '', last_entry,
+    (state = 'asking') * state_ms, 'self', 'dialog', '', last_entry,
     (SELECT ifnull(max(id), 0) FROM entries WHERE conversation = sessions.id AND kind != 'intent'),
     ifnull((SELECT min(entry) - 1 FROM unsettled CROSS JOIN entries ON entries.id = entry
         WHERE unsettled.conversation = sessions.id AND kind = 'blocked'), last_entry),
@@ -1476,7 +1488,10 @@ class Journal:
                 """UPDATE conversations SET last_entry = 0 WHERE last_entry
                 AND NOT EXISTS (SELECT 1 FROM entries WHERE conversation = conversations.id)"""
             )
-            run("DELETE FROM announcements WHERE is_claimed")  # They hold checksums of the words.
+            run(
+                """DELETE FROM announcements -- They hold checksums of the words.
+                WHERE fingerprint IN (SELECT fingerprint FROM announcements WHERE is_claimed)"""
+            )
             self.conversations.forget_what_is_over()
         try:
             self.database.compact()
@@ -1776,7 +1791,7 @@ def signs_in_transcript(
     def last_time(when: Mapping[str, str]) -> int:
         return max((time_of(each) for each in records if fits(each, when)), default=0)
 
-    if conversation.asker:  # The agent's transcript says nothing of a subagent's dialog.
+    if conversation.askers != SELF:  # The agent's transcript says nothing of a subagent's dialog.
         return Signs(ended_ms=last_time(ended))
     return Signs(answered_ms=max(last_time(answered), last_time(ended)), ended_ms=last_time(ended))
 
@@ -2474,7 +2489,7 @@ const waitFor = async (isReady) => {
 };
 
 // What both versions keep for a folder. A subagent has a session of its own, with a parent.
-const follow = (directory) => {
+const follow = (directory, parentOf) => {
   const parents = new Map(), dialogs = new Map(), instructions = new Map();
   const root = (session) => (parents.get(session) ? root(parents.get(session)) : session);
   const note = (moment, session, more) =>
@@ -2482,6 +2497,9 @@ const follow = (directory) => {
   const ask = ({ session, about }) => note("ASK", session, { tool_name: about });
   return {
     parents, instructions, note,
+    async meet(session) {
+      if (!parents.has(session)) parents.set(session, await parentOf(session));
+    },
     said: (session, id, text) => parents.get(session) || hear(session, directory, id, text),
     async prompted(session) {
       if (!parents.get(session)) instructions.set(session, await note("PROMPT", session));
@@ -2498,8 +2516,7 @@ const follow = (directory) => {
       const dialog = dialogs.get(id);
       if (!dialogs.delete(id)) return;
       note("TOOL", dialog.session);
-      for (const each of dialogs.values())
-        if (root(each.session) === root(dialog.session)) ask(each);
+      for (const each of dialogs.values()) if (each.session === dialog.session) ask(each);
     },
     stopped(session) {
       for (const [id, dialog] of dialogs) if (dialog.session === session) dialogs.delete(id);
@@ -2509,8 +2526,9 @@ const follow = (directory) => {
 };
 
 // opencode 1, and Kilo.
-const server = async ({ directory }) => {
-  const folder = follow(directory);
+const server = async ({ directory, client }) => {
+  const parentOf = safely(async (id) => (await client.session.get({ path: { id } })).data.parentID);
+  const folder = follow(directory, parentOf);
   const summaries = new Set(), calls = new Set(), unfinished = new Map();
   const asked = ({ id, sessionID, permission }) => folder.asked(id, sessionID, permission);
   const answered = ({ requestID }) => folder.answered(requestID);
@@ -2520,7 +2538,6 @@ const server = async ({ directory }) => {
     "permission.replied": answered,
     "question.replied": answered,
     "question.rejected": answered,
-    "session.created": ({ info }) => folder.parents.set(info.id, info.parentID),
     "session.idle": ({ sessionID }) => folder.stopped(sessionID),
     "message.updated": ({ info }) => info.summary === true && summaries.add(info.id),
     "message.part.updated": ({ part }) => {
@@ -2539,6 +2556,7 @@ const server = async ({ directory }) => {
     }),
     event: safely(({ event }) => void events[event.type]?.(event.properties)),
     "chat.message": safely(async ({ sessionID }, { parts }) => {
+      await folder.meet(sessionID);
       if (parts.every((part) => part.synthetic)) folder.calls(sessionID);
       else await folder.prompted(sessionID);
     }),
@@ -2568,11 +2586,8 @@ const server = async ({ directory }) => {
 // opencode 2 runs this once for each folder, in one service. Version 1 calls it with no session.
 const setup = safely(async (ctx) => {
   if (!ctx.session?.hook) return;
-  const folder = follow(ctx.location.directory), unloaded = new AbortController();
-  const meet = async (sessionID) => {
-    if (!folder.parents.has(sessionID))
-      folder.parents.set(sessionID, (await ctx.session.get({ sessionID })).parentID);
-  };
+  const parentOf = safely(async (sessionID) => (await ctx.session.get({ sessionID })).parentID);
+  const folder = follow(ctx.location.directory, parentOf), unloaded = new AbortController();
   const stopped = ({ sessionID }) => folder.stopped(sessionID);
   const events = {
     "session.text.ended": ({ sessionID, assistantMessageID, ordinal, text }) =>
@@ -2590,7 +2605,7 @@ const setup = safely(async (ctx) => {
   const handle = safely(async ({ type, data, location }) => {
     const sessionID = data.sessionID ?? data.form?.sessionID;
     if (events[type] && sessionID && location?.directory === ctx.location.directory)
-      await meet(sessionID);
+      await folder.meet(sessionID);
     if (!sessionID || folder.parents.has(sessionID)) events[type]?.(data);
   });
   safely(async () => {
@@ -2607,7 +2622,7 @@ const setup = safely(async (ctx) => {
     if (!permissions.some((rule) => rule.action.startsWith("progress"))) request.effect = "allow";
   }));
   await ctx.session.hook("prompt", safely(async ({ sessionID }) => {
-    await meet(sessionID);
+    await folder.meet(sessionID);
     await folder.prompted(sessionID);
     // The first request does not wait for a server.
     const hasTool = async () => (await ctx.tool.list()).some((tool) => tool.id === TOOL);
@@ -2619,7 +2634,7 @@ const setup = safely(async (ctx) => {
       if (text && role === "user") content.push({ type: "text", text: `\\n\\n${text}` });
   }));
   await ctx.tool.hook("execute.before", safely(async ({ tool, sessionID, input }) => {
-    await meet(sessionID);
+    await folder.meet(sessionID);
     if (tool !== TOOL) return folder.calls(sessionID);
     await pause(20); // The event of the text in front of it may be only just on its way.
     await folder.note("REPORT", sessionID, { tool_input: input });
@@ -3130,12 +3145,14 @@ class Hook:
         self.payload = payload
         self.meaning = meaning_of(agent, payload)
         self.event = event_of(agent, self.meaning, payload, started_ms)
-        self.session = next(filter(None, map(partial(text_in, payload), agent.session_fields)), "")
+        self.cwd = os.path.abspath(text_in(payload, "cwd"))
+        self.start_folder = os.environ.get(agent.start_variable) or self.cwd
+        sessions = (text_in(payload, name) for name in agent.session_fields)
+        # With no id, each folder has one conversation, and the dash says that it cannot be resumed.
+        self.session = next(filter(None, sessions), "-" + storable(self.start_folder))
         self.transcript = text_in(payload, "transcript_path")
         if agent.transcript and (self.event.subagent or not self.transcript):
             self.transcript = path_in(agent, agent.transcript.format(id=self.session))
-        self.cwd = os.path.abspath(text_in(payload, "cwd"))
-        self.start_folder = os.environ.get(agent.start_variable) or self.cwd
         self.project_at = lru_cache(find_project)
 
     def run(self) -> None:
@@ -3209,7 +3226,8 @@ class Hook:
         journal, name, event = self.journal, self.agent.name, self.event
         # Git is asked before the lock is taken, and only if its answer is needed.
         has_lines = messages or event.moment in (Moment.REPORT, Moment.ASK)
-        here = self.project_at(self.cwd) if has_lines else None
+        is_own = not event.subagent or event.moment is Moment.REPORT
+        here = self.project_at(self.cwd) if has_lines and is_own else None
         has_moved = known and known.folder != storable(self.start_folder)
         is_resumed = has_moved and event.moment in PROMPTS and os.path.isdir(self.start_folder)
         resumed = self.start() if is_resumed else {}
@@ -3254,7 +3272,7 @@ class Hook:
         conversations.save(conversation)
         if conversation.watched != before.watched:
             conversations.note_watched(conversation)
-        if event.moment is Moment.STOP:
+        if event.moment is Moment.STOP or (event.moment in PROMPTS and before.state != "running"):
             conversations.withdraw(conversation, event.subagent)
         if event.moment is Moment.REPORT:
             call = text_in(self.payload, "tool_use_id").encode()
@@ -4161,7 +4179,7 @@ def resume_commands(conversation: Conversation) -> list[str]:
     import shlex
 
     agent = AGENTS.get(conversation.agent)
-    if not agent or conversation.session[:1] in ("", "-"):
+    if not agent or conversation.session.startswith("-"):
         raise ProgressError("this conversation has no id that can be resumed")
     folder = conversation.folder if os.path.isdir(conversation.folder) else conversation.project
     resume = agent.resume.format(id=shlex.quote(harmless(conversation.session)))

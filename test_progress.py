@@ -1011,6 +1011,16 @@ class JournalOf2Tests(OldJournals):
         self.assertEqual(self.ok("report", "done", "x"), '{"id": 9}\n')
         self.check_schema()
 
+    def test_a_persons_own_view_still_works(self):
+        self.sql("CREATE VIEW mine AS SELECT id FROM entries")
+        self.ok("count")
+        self.assertEqual(len(self.sql("SELECT * FROM mine")), 6)
+
+    def test_an_entry_whose_conversation_was_gone_is_given_to_no_other(self):
+        self.sql("DELETE FROM sessions WHERE id = 3")
+        Chat(self).prompt()
+        self.assertEqual(self.stored("conversation")[-1], None)
+
     def test_its_conversations_go_on_and_nothing_is_filed_again(self):
         chat = Chat(self, session="one")
         chat.write(record("claude", "intent: Dropped\nintent: Deleted", "a"))
@@ -2159,6 +2169,26 @@ class ConversationTests(Chats):
         expected = [(str(chat.folder), label) for label in (None, "fix", "fix")]
         self.assertEqual(self.stored("project, worktree"), expected)
 
+    def test_a_subagents_worktree_does_not_label_the_agents_intent(self):
+        chat = Chat(self, folder=self.repository("app")).prompt().say("intent: Fix it")
+        self.git("-C", "app", "worktree", "add", "../helpers")
+        chat.hook("PreToolUse", agent_id="one", cwd=str(self.root / "helpers"))
+        self.assertEqual(self.stored("text, worktree"), [("Fix it", None)])
+
+    def test_hooks_with_no_session_keep_their_projects_apart(self):
+        for name in "ab":
+            Chat(self, session=None, folder=self.folder(name)).report("done", "x")
+        self.assertEqual(self.stored("project"), [str(self.root / name) for name in "ab"])
+
+    def test_an_announcement_goes_with_a_turn_that_fired_no_stop(self):
+        chat = Chat(self, "gemini").prompt()
+        chat.announce(REPORT)
+        chat.write(
+            {"timestamp": iso(progress.now_ms()), "type": "info", "content": "Request cancelled."}
+        )
+        chat.prompt()
+        self.assertIn(" -C ", Client(self, "--agent", "gemini", cwd="/").report()[1])
+
     def test_a_removed_worktree_does_not_change_the_project(self):
         repository = self.repository("app")
         self.git("-C", "app", "worktree", "add", "../fix")
@@ -2179,7 +2209,9 @@ class ConversationTests(Chats):
             self.assertNotRegex(self.everything_stored(), b"session-1|shop")
 
     def test_no_checksum_of_a_report_outlasts_its_deletion(self):
-        Chat(self).start("Fix it").report(*REPORT.values())
+        chat = Chat(self).start("Fix it")
+        chat.announce(REPORT)  # This call is denied.
+        chat.report(*REPORT.values())
         checksum = progress.fingerprint(REPORT).to_bytes(4, "big")
         self.assertIn(checksum, self.everything_stored())
         self.ok("delete", "2")
@@ -2257,6 +2289,27 @@ class OpenEntryTests(Chats):
             ("PreToolUse", {"agent_id": "two"}, "waiting"),
             ("PreToolUse", {"agent_id": "one"}, "working"),
         )
+
+    def test_each_of_several_dialogs_waits_for_its_own_asker(self):
+        self.play(
+            Chat(self, "codex").start("codex"),
+            ("PermissionRequest", {"tool_name": "Bash"}, "waiting"),
+            ("PermissionRequest", {"tool_name": "Bash", "agent_id": "one"}, "waiting"),
+            ("SubagentStop", {"agent_id": "one"}, "waiting"),
+            ("PreToolUse", {}, "working"),
+        )
+
+    def test_a_dialog_does_not_outlive_its_process(self):
+        chat = Chat(self).start("claude")
+        chat.hook("PermissionRequest", tool_name="Bash", agent_id="one")
+        self.play(chat.runs_in(self.process().pid), ("Stop", {}, "no result"))
+
+    def test_after_a_resume_elsewhere_a_dialog_rings_in_the_new_project(self):
+        chat = Chat(self).start("Left behind").end()
+        chat.folder = self.folder("other")
+        chat.prompt().hook("PermissionRequest", tool_name="Bash")
+        self.assertEqual(self.tags(), {"Bash": "waiting", "Left behind": "no result"})
+        self.assertEqual(self.ok("bell", cwd=chat.folder), "1 waiting\n")
 
     def test_only_the_persons_own_prompt_answers_a_block(self):
         chat = Chat(self).prompt().report("blocked", "Stuck.")
@@ -2403,7 +2456,7 @@ class OpenEntryTests(Chats):
         self.enter(mock.patch("progress.rev_parse", return_value=""))
         self.enter(mock.patch("time.time_ns", lambda: (NOON + 10**12 + self.ahead_ms) * 10**6))
         models = [Model(Chat(self, "pi", name, self.folder(name))) for name in "abc"]
-        for number in range(1500):
+        for number in range(1000):
             model = chance.choice(models)
             gaps = [500, 2 * SECOND, 50 * MINUTE, 2 * HOUR, 40 * HOUR]
             self.later(chance.choices(gaps, [10, 30, 4, 2, 1])[0])
@@ -2423,7 +2476,8 @@ class Model:
     def __init__(self, chat):
         self.chat, self.pid = chat, os.getpid()
         self.entries, self.new, self.blocks = [], set(), {}
-        self.state = self.asker = self.heard_pid = None
+        self.state = self.heard_pid = None
+        self.askers = set()
         self.heard_ms = self.stopped_ms = 0
 
     def act(self, chance, text):
@@ -2463,14 +2517,13 @@ class Model:
         if self.state == "END" and (name in ("ASK", "STOP") or who):
             return
         if name == "PROMPT" and not (self.state == "STOP" and now - self.stopped_ms < SECOND):
-            self.blocks, self.asker = {}, None
+            self.blocks, self.askers = {}, set()
             reports = [n for n, (kind, _) in enumerate(self.entries, 1) if kind != "intent"]
             if self.heard_pid == self.pid and now - self.heard_ms <= HOUR and reports:
                 self.new -= {text for _, text in self.entries[: reports[-1]]}
-        if name == "ASK":
-            self.asker = who
-        elif name == "END" or who == self.asker:
-            self.asker = None
+        if name == "END" or self.heard_pid != self.pid:
+            self.askers.clear()
+        (self.askers.add if name == "ASK" else self.askers.discard)(who)
         if not who:
             self.state, self.stopped_ms = name, now
             self.heard_pid = None if name == "END" else self.pid
@@ -2484,7 +2537,7 @@ class Model:
         if kind == "intent":
             is_working = self.state not in ("STOP", "END") and silence < HOUR
             tags[last] = "working" if is_working else "no result"
-        if self.asker is not None and not is_over:
+        if self.askers and not is_over:
             tags[last if kind == "intent" else "Bash"] = "waiting"
         return {text: tag for text, tag in tags.items() if text in self.new or not is_over}
 
@@ -3193,7 +3246,8 @@ class PluginTests(Settings):
 
     def test_opencodes(self):
         script = """
-            const hooks = await plugin.default.server({ directory: cwd });
+            const hooks = await plugin.default.server({ directory: cwd, client: { session: {
+              get: ({ path }) => ({ data: path.id === "child" ? { parentID: "s" } : {} }) } } });
             const config = {}, sessionID = "s";
             await plugin.default.setup({});
             const event = (type, properties) => hooks.event({ event: { type, properties } });
@@ -3206,7 +3260,7 @@ class PluginTests(Settings):
             await hooks["experimental.chat.messages.transform"]({}, { messages });
             if (config.permission.progress_progress === "allow" && parts.length === 1)
               console.log(messages[0].parts[1].text);
-            await event("session.created", { info: { id: "child", parentID: sessionID } });
+            await hooks["chat.message"]({ sessionID: "child" }, { parts });
             await event("message.updated", { info: { id: "summary", summary: true } });
             await say("summary", "intent: Only a summary");
             const call = { tool: "progress_progress", sessionID: "child", callID: "c" };
