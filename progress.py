@@ -51,7 +51,7 @@ from types import SimpleNamespace
 if sys.version_info < (3, 9):  # noqa: UP036
     sys.exit(f"progress: needs Python 3.9 or later; {sys.executable} is {sys.version.split()[0]}")
 
-__version__ = "2.0.0"
+__version__ = "3.0.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1011,6 +1011,10 @@ class JournalOf2Tests(OldJournals):
         self.assertEqual(self.ok("report", "done", "x"), '{"id": 9}\n')
         self.check_schema()
 
+    def test_it_is_still_known_which_agents_are_wired(self):
+        Client(self, "--agent", "claude").report()
+        self.assertIn("! no hook ran", self.ok("status"))
+
     def test_a_persons_own_view_still_works(self):
         self.sql("CREATE VIEW mine AS SELECT id FROM entries")
         self.ok("count")
@@ -2175,6 +2179,18 @@ class ConversationTests(Chats):
         chat.hook("PreToolUse", agent_id="one", cwd=str(self.root / "helpers"))
         self.assertEqual(self.stored("text, worktree"), [("Fix it", None)])
 
+    def test_a_report_takes_the_latest_announcement_as_an_earlier_call_may_be_denied(self):
+        denied, allowed = (Chat(self, "codex", name, self.folder(name)) for name in "ab")
+        denied.announce(REPORT)
+        allowed.report(*REPORT.values())
+        self.assertEqual(self.stored("project"), [str(allowed.folder)])
+
+    def test_a_prompt_from_a_folder_that_is_gone_moves_nothing(self):
+        chat = Chat(self, "codex").prompt()
+        chat.hook("UserPromptSubmit", cwd=str(self.root / "gone"))
+        chat.report("done", "x")
+        self.assertEqual(self.stored("project"), [str(self.project)])
+
     def test_hooks_with_no_session_keep_their_projects_apart(self):
         for name in "ab":
             Chat(self, session=None, folder=self.folder(name)).report("done", "x")
@@ -2246,6 +2262,7 @@ class OpenEntryTests(Chats):
                 ("Notification", {"notification_type": "idle_prompt"}, "no result"),
                 ("UserPromptSubmit", {"prompt": "<task-notification>"}, "working"),
                 ("Stop", {"background_tasks": [{"status": "running"}]}, "working"),
+                ("Stop", {"background_tasks": [{"status": "pending"}]}, "working"),
                 ("Stop", {"background_tasks": [{"status": "completed"}]}, "no result"),
                 ("PreToolUse", sub, "no result"),
             ],
@@ -2297,6 +2314,23 @@ class OpenEntryTests(Chats):
             ("PermissionRequest", {"tool_name": "Bash", "agent_id": "one"}, "waiting"),
             ("SubagentStop", {"agent_id": "one"}, "waiting"),
             ("PreToolUse", {}, "working"),
+        )
+
+    def test_a_subagents_own_late_hook_does_not_close_its_dialog(self):
+        chat = Chat(self).start("Fix it")
+        asked_ms = progress.now_ms()
+        chat.hook_here("PermissionRequest", asked_ms, agent_id="one", tool_name="Bash")
+        chat.hook_here("PreToolUse", asked_ms + 500, agent_id="one")
+        self.assertEqual(self.tags(), {"Fix it": "waiting"})
+
+    def test_a_subagents_prompt_answers_nothing_but_a_cancelled_schedules_words_do(self):
+        chat = Chat(self).prompt().report("blocked", "claude")
+        self.play(
+            chat,
+            ("UserPromptSubmit", {"prompt": "Help.", "agent_id": "one"}, "waiting"),
+            ("Stop", {"session_crons": [{"prompt": "Go on."}]}, "waiting"),
+            ("Stop", {"session_crons": []}, "waiting"),
+            ("UserPromptSubmit", {"prompt": "Go on."}, None),
         )
 
     def test_a_dialog_does_not_outlive_its_process(self):
@@ -2805,6 +2839,12 @@ class SetupTests(Settings):
         self.ok("setup", "--remove")
         self.assertEqual((self.snapshot(), os.listdir(self.data)), (before, [self.file.name]))
 
+    def test_remove_ends_the_agents_conversations(self):
+        self.ok("setup", "claude")
+        Chat(self).start("Fix it")
+        self.ok("setup", "--remove")
+        self.assertEqual(self.tags(), {"Fix it": "no result"})
+
     def test_a_linked_file_is_left_with_what_its_agent_needs(self):
         target = self.put("dotfiles/copilot.json", '{"mcpServers": {}}\n')
         (self.folder("home/.copilot") / "mcp-config.json").symlink_to(target)
@@ -3184,6 +3224,18 @@ class StatusTests(Settings):
         Chat(self).prompt()
         self.assertNotIn("2.1.157", self.ok("status"))
 
+    def test_an_agent_that_is_off_gets_no_advice(self):
+        self.ok("setup", "claude")
+        self.ok("off", "claude")
+        self.assertNotIn("2.1.157", self.ok("status"))
+
+    def test_wiring_anew_clears_an_unannounced_report(self):
+        self.ok("setup", "codex")
+        Client(self, "--agent", "codex").report()
+        (self.home / ".codex/hooks.json").unlink()
+        self.ok("setup", "codex")
+        self.assertNotIn("!", self.ok("status"))
+
     def test_a_git_that_is_missing_or_fails_is_a_fault(self):
         self.assertNotIn("!", self.ok("status"))
         stub = self.script("bin/git", "echo 'No developer tools were found' >&2; exit 1")
@@ -3275,6 +3327,12 @@ class PluginTests(Settings):
               await event(answered, { requestID: asked, sessionID });
               await until("working");
             }
+            await event("question.asked", { id: "1", sessionID });
+            await event("permission.asked", { id: "2", sessionID, permission: "edit" });
+            await until("waiting");
+            await event("permission.replied", { requestID: "2" });
+            await hooks["tool.execute.before"](call, { args }); // This waits for the hooks so far.
+            await until("waiting");
             report(config.mcp.progress.command);
             await say("b", "intent: Last");
             await event("session.idle", { sessionID });
@@ -3339,6 +3397,7 @@ class PluginTests(Settings):
     def test_pis(self):
         script = """
             const on = {}, ctx = { cwd, sessionManager: { getSessionId: () => "s" } };
+            ctx.isIdle = () => true;
             let server;
             plugin.default({ on: (name, handler) => (on[name] = (event) => handler(event, ctx)),
               registerMcpServer: (_, { command, args }) => (server = [command, ...args]) });
@@ -3352,6 +3411,11 @@ class PluginTests(Settings):
             report(server);
             await say("assistant", "intent: Last");
             await on.agent_settled({});
+            await on.session_shutdown({ reason: "reload" });
+            await on.ui_prompt_start({});
+            await until("Last  [pi]  waiting");
+            await on.ui_prompt_end({});
+            await until("no result");
             await on.session_shutdown({ reason: "quit" });"""
         self.check("pi", self.play("pi", ".pi/agent/extensions/progress.js", script))
 
@@ -3799,7 +3863,15 @@ class ReaderTests(Reading):
     def test_the_resume_command_has_the_variable_that_moved_the_settings(self):
         Chat(self, session="s", CLAUDE_CONFIG_DIR="/my settings").start("Fix it").end()
         self.open(200, 20)
+        Chat(self, session="s").hook("PreToolUse", agent_id="one")
         self.assertIn("&& CLAUDE_CONFIG_DIR='/my settings' claude --resume s", self.press("Enter"))
+
+    def test_the_resume_command_goes_to_the_project_once_its_folder_is_gone(self):
+        self.git("init", "home/shop")
+        Chat(self, session="s", folder=self.folder("home/shop/sub")).start("Fix it").end()
+        (self.project / "sub").rmdir()
+        self.open(200, 20)
+        self.assertIn(f" cd {self.project} && ", self.press("Enter"))
 
     @needs("ps")
     @needs_linux
