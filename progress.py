@@ -2922,7 +2922,6 @@ class Server:
         self.desk = Desk(journal, folder)
         self.switches = Journal(journal.home, wait=1).switches  # No lock may hold up a handshake.
         self.given_agent = agent
-        self.client_name: object = None
         # Who hears of a change, and for which agent. None stands for a handshake's session.
         self.listeners: dict[str | int | None, str] = {}
         self.was_on: dict[str, bool] = {}
@@ -3003,8 +3002,8 @@ class Server:
     def in_session(self, method: str, params: Json) -> Json:
         """Return the result of a request in the era of the handshake."""
         if method == "initialize":
-            self.client_name = dig(params, "clientInfo", "name")
-            agent = self.listeners[None] = agent_name(self.given_agent, self.client_name)
+            agent = agent_name(self.given_agent, dig(params, "clientInfo", "name"))
+            self.listeners[None] = agent
             asked = params.get("protocolVersion")
             version = asked if asked in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
             return {
@@ -3016,7 +3015,7 @@ class Server:
             return {}
         if method in ("server/discover", "subscriptions/listen"):
             raise RequestError(INVALID_PARAMS, f"{method} needs {META}protocolVersion in _meta")
-        return self.tools(method, params, agent_name(self.given_agent, self.client_name))
+        return self.tools(method, params, self.listeners.get(None) or agent_name(self.given_agent))
 
     def stateless(self, request_id: str | int, method: str, params: Json) -> Json:
         """Return the reply to a request that names its own protocol version."""
@@ -4156,9 +4155,7 @@ class Visit:
 
 
 def terminal_of(process: str) -> str:
-    """Return the terminal that a process runs on, such as `pts/4`. A daemon's is `?` or `??`."""
-    if not is_alive(process):
-        return ""
+    """Return the terminal of a live process, such as `pts/4`. A daemon's is `?` or `??`."""
     return clean(output_of("ps", "-o", "tty=", "-p", pid_of(process))).strip("?")
 
 
@@ -4458,10 +4455,10 @@ class Reader:
             raise ProgressError("this entry has no conversation to go back to")
 
     def go_to(self, conversation: Conversation) -> None:
-        terminal = terminal_of(conversation.process)
+        is_running = is_alive(conversation.process)
+        terminal = terminal_of(conversation.process) if is_running else ""
         if not terminal:
             self.commands = resume_commands(conversation)
-            is_running = is_alive(conversation.process)
             if is_running is None:
                 is_running = not is_over(conversation, self.now)
             warning = "It may still be running. " if is_running else ""
