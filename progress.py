@@ -3973,9 +3973,6 @@ class Listing:
     def visible(self) -> list[Row]:
         return self.rows[self.offset : self.offset + self.height]
 
-    def selection(self) -> Entry | None:
-        return next((entry for entry in self.entries if entry.id == self.selected_id), None)
-
     def shows(self, entry_id: int) -> bool:
         return any(row.entry_id == entry_id for row in self.visible())
 
@@ -4411,7 +4408,7 @@ class Reader:
             return None
         listing.select(listing.selected_id)
         self.arrange_list()
-        return listing.selection()
+        return next((entry for entry in listing.entries if entry.id == listing.selected_id), None)
 
     def ask_to_delete(self) -> None:
         self.doomed = self.selection_in_view()
@@ -4972,7 +4969,8 @@ def print_line(line: Line, styles: Mapping[str, int]) -> None:
     sys.stdout.write("".join(pieces) + "\n")
 
 
-def print_entries(args: Args, journal: Journal, project: str) -> None:
+def run_list(args: Args, journal: Journal) -> None:
+    project = project_to_read(args, journal)
     summaries = journal.entries.summaries(project)
     styles = ANSI_STYLES if coloured() else {}
     digits = len(str(max((summary.newest_id for summary in summaries), default=0)))
@@ -4987,10 +4985,6 @@ def print_entries(args: Args, journal: Journal, project: str) -> None:
     if is_empty and args.n and sys.stdout.isatty():
         sorts = [sort for sort in ("new", "open", "blocked") if getattr(args, sort)]
         warn(f"no {' '.join([*sorts, 'entries'])} in {short_path(project) or 'any project'}")
-
-
-def run_list(args: Args, journal: Journal) -> None:
-    print_entries(args, journal, project_to_read(args, journal))
 
 
 def run_reader(args: Args, journal: Journal) -> None:
@@ -5008,7 +5002,7 @@ def run_reader(args: Args, journal: Journal) -> None:
             read_in_terminal(Reader(quick, opening, mode))
     except NoScreenError as error:
         warn(f"the reader cannot start ({error}), so this is what is new")
-        print_entries(replace(args, new=True), journal, EVERYWHERE if args.all else here)
+        run_list(replace(args, new=True), journal)
         sys.stdout.flush()
         if opening.newest_id and not args.all:
             journal.entries.end_visit(here, opening.newest_id)
@@ -5197,14 +5191,6 @@ def set_up_launcher(args: Args, journal: Journal) -> None:
     print(f"launcher  {short_path(in_launcher('run'))} {verb} {short_path(this_program())}")
 
 
-def finish_setup(args: Args, journal: Journal, changed: Sequence[Agent]) -> None:
-    steps = [agent.next_step for agent in changed if agent.next_step and not args.remove]
-    for step in [*steps, "restart any agent that is running"] if changed else ():
-        print(f"Left to you: {step}.")
-    if args.remove:
-        remove_unused_launcher(journal)
-
-
 def run_setup(args: Args, journal: Journal) -> int:
     names = dict.fromkeys(args.agents) or [a.name for a in AGENTS.values() if is_installed(a)]
     if sys.platform == "win32":
@@ -5225,8 +5211,12 @@ def run_setup(args: Args, journal: Journal) -> int:
             warn(f"{agent.name}: {error}")
             print(getattr(error, "by_hand", ""), end="", file=sys.stderr)
             status = 1
-    if not args.dry_run:
-        finish_setup(args, journal, changed)
+    if changed and not args.dry_run:
+        steps = [agent.next_step for agent in changed if agent.next_step and not args.remove]
+        for step in [*steps, "restart any agent that is running"]:
+            print(f"Left to you: {step}.")
+    if args.remove and not args.dry_run:
+        remove_unused_launcher(journal)
     return status
 
 
@@ -5273,10 +5263,6 @@ def build_parser() -> ArgumentParser:
         def error(self, message: str) -> NoReturn:
             raise UsageError(message)
 
-    def add_folder(parser: ArgumentParser) -> None:
-        about = "use the project that DIR is in"
-        parser.add_argument("-C", dest="folder", metavar="DIR", type=os.path.expanduser, help=about)
-
     def command(name: str, run: Callable[[Args, Journal], object], summary: str) -> ArgumentParser:
         parser = commands.add_parser(name, help=summary, description=summary)
         parser.set_defaults(run=run)
@@ -5302,7 +5288,8 @@ def build_parser() -> ArgumentParser:
     hook = command("hook", run_hook, "take in an event of an agent's; its hooks call this")
 
     for parser in (top, listing, bell, count, delete, report, watching, serve):
-        add_folder(parser)
+        about = "use the project that DIR is in"
+        parser.add_argument("-C", dest="folder", metavar="DIR", type=os.path.expanduser, help=about)
     for parser in (top, listing, bell, count):
         parser.add_argument("--all", action="store_true", help="in all projects")
     for parser in (listing, count):
