@@ -58,7 +58,7 @@ if TYPE_CHECKING:
     from argparse import ArgumentParser
     from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
     from contextlib import AbstractContextManager
-    from typing import IO, Any, NoReturn, TypeVar, dataclass_transform
+    from typing import IO, Any, NoReturn, TypeVar, Union, dataclass_transform
 
     @dataclass_transform(kw_only_default=True, frozen_default=True)
     class Record:
@@ -2045,8 +2045,6 @@ class TomlTable(Record):
 
 
 if TYPE_CHECKING:
-    from typing import Union
-
     SettingsFile = Union[OwnFile, JsonFile, TomlTable]
 
 
