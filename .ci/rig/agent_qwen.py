@@ -11,8 +11,7 @@ ASIDES = ("[SUGGESTION MODE", "Managed memory has", "You are the component that 
 def launch(url, arguments):
     # Only the shell is pre-approved: MCP tools keep their default permissions.
     argv = ["qwen", "--auth-type=openai", "--allowed-tools=run_shell_command"]
-    if arguments.interactive:  # Its classifier gets no usable answer, and would ask the person.
-        argv.append("--approval-mode=default")
+    argv.append("--approval-mode=default")  # Its classifier would get no usable answer.
     if arguments.resume:
         argv.append("--continue")
     argv += ["--prompt-interactive" if arguments.interactive else "--prompt", arguments.prompt]

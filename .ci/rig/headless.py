@@ -38,7 +38,10 @@ ENTRIES = [
     ("blocked", "The tests need a password.", "Tests"),
     ("intent", "Write the manual", "Manual"),
 ]
-ERRAND = [{"say": "intent: Run an errand", "shell": 'echo 4200"0"42'}, {"say": "All over."}]
+ERRAND = [  # Qwen sometimes loses the output of a command that exits at once.
+    {"say": "intent: Run an errand", "shell": 'echo 4200"0"42; sleep 0.5'},
+    {"say": "All over."},
+]
 
 
 def entries_after(machine, entry_id):
